@@ -2,16 +2,13 @@
 
 import os
 import re
-import socket
-import subprocess
 import sys
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from training_hub.errors import ArgumentError
+from training_hub.runtime.machine import LOOPBACK, count_gpus, free_port, usable_cpus
 
 DEFAULT_PORT = 29500
-LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -162,36 +159,6 @@ def _process_count(value: int | str | None) -> int:
         raise ArgumentError('nproc_per_node="gpu", but torch sees no GPU. Give a number, or "auto".')
     # One process already uses every core; more would only hold more copies of the model.
     return gpus or 1
-
-
-def count_gpus() -> int:
-    """Asks torch in another process, so that the caller neither imports it nor opens a CUDA context."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not any(map(os.path.exists, _GPU_DRIVERS)):
-        return 0
-    command = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
-    try:
-        return int(subprocess.run(command, capture_output=True, check=True, timeout=300).stdout.split()[-1])
-    except subprocess.SubprocessError as error:
-        raise ArgumentError(f"Could not count the GPUs ({error}). Give nproc_per_node as a number.") from error
-
-
-_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA, AMD, WSL
-
-
-def usable_cpus() -> int:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        # A container sees every core of its host, whatever its quota.
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):
-        return cpus
-    return max(1, min(cpus, quota // period))
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        return int(probe.getsockname()[1])
 
 
 def _number(variable: str, default: int) -> int:

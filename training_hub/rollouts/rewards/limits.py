@@ -7,6 +7,7 @@ import os
 from dataclasses import dataclass
 
 from training_hub.errors import ArgumentError
+from training_hub.runtime.machine import allowed_cores
 
 MOST_WORKERS = 8
 
@@ -30,8 +31,7 @@ class Limits:
 
     @property
     def most_workers(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return self.workers or max(2, min(MOST_WORKERS, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+        return self.workers or max(2, min(MOST_WORKERS, allowed_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
 
 
 class Allowance:
