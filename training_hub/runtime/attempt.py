@@ -29,7 +29,7 @@ from training_hub.runtime.progress import Progress
 from training_hub.runtime.rank import PAYLOAD_FILE
 from training_hub.runtime.ranks import STARTING, Rank, stall_error
 from training_hub.runtime.shared_store import prefix_for_this_call
-from training_hub.runtime.signals import STOP_SIGNALS, StopSignals
+from training_hub.runtime.signals import STOP_SIGNALS, STOPPED_AT_ONCE, StopSignals
 from training_hub.runtime.tree import LINGER_S, TICK_S, Command, ProcessTree, python_command, writing_scratch
 from training_hub.runtime.watchdog import Watchdog
 
@@ -205,7 +205,7 @@ class Attempt:
         if not board.stop_requested:
             return
         if self._signals.repeated:
-            raise StoppedError("Stopped at once by a second signal. Call again to resume from the last checkpoint.")
+            raise StoppedError(STOPPED_AT_ONCE)
         if not board.training:
             raise StoppedError("Stopped by a signal before training began.")
         if not self._stop_announced:

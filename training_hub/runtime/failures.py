@@ -11,6 +11,7 @@ from pathlib import Path
 from training_hub.errors import ArgumentError, StoppedError, TrainingError, TrainingHubError
 from training_hub.runtime.channel import Message
 from training_hub.runtime.logs import logger
+from training_hub.runtime.processes import signal_name
 
 MAX_INCIDENTS = 3
 OUTPUT_LINES = 40
@@ -92,8 +93,7 @@ def describe_exit(code: int, *, kernel_killed: bool) -> str:
     if code >= 0:
         return f"exited with code {code}"
     if code != -signal.SIGKILL:
-        name = next((it.name for it in signal.Signals if it == -code), f"signal {-code}")
-        return f"was killed by {name} ({signal.strsignal(-code)})"
+        return f"was killed by {signal_name(-code)} ({signal.strsignal(-code)})"
     if kernel_killed:
         return "ran out of memory, and the kernel killed it (SIGKILL)"
     return "was killed by SIGKILL. Unless a person or a scheduler did that, it ran out of memory"

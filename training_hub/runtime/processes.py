@@ -83,6 +83,10 @@ def kill_tree(pid: int) -> None:
     send_signal(-pid, signal.SIGKILL)
 
 
+def signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
+
+
 def send_signal(pid: int, number: int) -> None:
     """Signal a process (or group, if negative) that may have ended already."""
     with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -14,6 +14,7 @@ from training_hub.errors import StoppedError
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # `timeout`, torchrun and schedulers pass on a signal that the process also got directly. That is one request, not two.
 ECHO_S = 0.15
+STOPPED_AT_ONCE = "Stopped at once by a second signal. Call again to resume from the last checkpoint."
 
 _lock = threading.Lock()
 _listeners: list["StopSignals"] = []
@@ -67,7 +68,7 @@ class StopSignals:
     def _on_signal(self, _number: int, _frame: object) -> None:
         _announce()
         if self._interruptible and self.repeated:
-            raise StoppedError("Stopped at once by a second signal. Call again to resume from the last checkpoint.")
+            raise StoppedError(STOPPED_AT_ONCE)
 
 
 def _announce() -> None:

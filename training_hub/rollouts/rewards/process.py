@@ -16,7 +16,7 @@ import psutil
 
 from training_hub.rollouts.rewards import wire
 from training_hub.rollouts.rewards.memory import MemoryWatch
-from training_hub.runtime.processes import descendants, kill_tree
+from training_hub.runtime.processes import descendants, kill_tree, signal_name
 
 BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); numbers = map(int, sys.argv[2:]); del sys.argv[1:]; "
@@ -111,7 +111,7 @@ class WorkerProcess:
             return "stopped answering"
         if code >= 0:
             return f"exited with code {code}"
-        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        name = signal_name(-code)
         return f"was killed by {name}" + (", most likely for lack of memory" if name == "SIGKILL" else "")
 
     def ask_to_leave(self) -> None:
