@@ -99,10 +99,7 @@ def _package_parent(root: Path, file: Path) -> list[Path]:
 
 
 def _mutated_copy(repository: Repository, mutation: Mutation, copy: Path) -> Path:
-    # A build leaves ignored modules beside the source, such as _version.py and extensions.
-    ignored = repository.git_paths("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
-    built = [name for name in ignored if name.endswith((".py", ".so", ".pyd"))]
-    for name in {*repository.files, *built, mutation.file}:
+    for name in {*repository.files, *repository.built_modules(), mutation.file}:
         if (repository.root / name).is_file():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(repository.root / name, copy / name)

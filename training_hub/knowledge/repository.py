@@ -69,6 +69,11 @@ class Repository:
     def git_paths(self, command: str, *arguments: str) -> list[str]:
         return [name for name in (self.git(command, "-z", *arguments) or "").split("\0") if name]
 
+    def built_modules(self) -> list[str]:
+        """What a build leaves beside the source and git ignores, such as _version.py and extensions."""
+        ignored = self.git_paths("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+        return [name for name in ignored if name.endswith((".py", ".so", ".pyd"))]
+
     @cached_property
     def files(self) -> list[str]:
         """Every source file, relative to the root: what git tracks or would track."""

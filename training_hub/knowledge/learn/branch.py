@@ -9,6 +9,7 @@ from training_hub.errors import TrainingHubError
 from training_hub.knowledge.learn import description
 from training_hub.knowledge.learn.authors import AuthorError, ModelAuthor
 from training_hub.knowledge.learn.changes import PullRequest
+from training_hub.knowledge.learn.checkouts import write_files
 from training_hub.knowledge.learn.collect import Batch
 from training_hub.knowledge.learn.config import Config
 from training_hub.knowledge.learn.corrections import correct
@@ -22,7 +23,7 @@ from training_hub.knowledge.learn.quoting import link, shorten
 from training_hub.knowledge.learn.record_text import record_path, with_section
 from training_hub.knowledge.learn.report import Correction, Entry, Source
 from training_hub.knowledge.learn.state import STATE_PATH, Cursor, State
-from training_hub.knowledge.learn.workspace import Workspace, write_files
+from training_hub.knowledge.learn.workspace import Workspace
 from training_hub.knowledge.ledger import Ledger
 from training_hub.knowledge.records import Record
 from training_hub.knowledge.text import read_text

@@ -8,6 +8,7 @@ from typing import Literal
 from training_hub.errors import TrainingHubError
 from training_hub.knowledge.frontmatter import MAX_BYTES
 from training_hub.knowledge.learn.authors import ModelAuthor
+from training_hub.knowledge.learn.checkouts import write_files
 from training_hub.knowledge.learn.diff_author import plain_draft, proven_drafts
 from training_hub.knowledge.learn.git import ask
 from training_hub.knowledge.learn.lesson import Lesson
@@ -16,7 +17,7 @@ from training_hub.knowledge.learn.quoting import shorten
 from training_hub.knowledge.learn.record_text import NO_PROOF, record_path, test_path, with_fields
 from training_hub.knowledge.learn.redact import redact_output
 from training_hub.knowledge.learn.report import Entry, Source
-from training_hub.knowledge.learn.workspace import Trial, Workspace, write_files
+from training_hub.knowledge.learn.workspace import Trial, Workspace
 from training_hub.knowledge.problems import Problem, RecordError
 from training_hub.knowledge.records import Record, load_record
 

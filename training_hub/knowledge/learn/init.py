@@ -8,9 +8,9 @@ from importlib import metadata, resources
 from pathlib import Path
 from string import Template
 
+from training_hub.knowledge.learn.checkouts import write_files
 from training_hub.knowledge.learn.config import CONFIG_PATH
 from training_hub.knowledge.learn.git import ask, origin
-from training_hub.knowledge.learn.workspace import write_files
 from training_hub.knowledge.render import AGENTS_FILE
 
 WORKFLOWS = ("learn.yml", "learn-publish.yml")

@@ -1,11 +1,10 @@
-"""Scratch checkouts. Authors and drafted tests get one each, so the user's own files and git folder stay out of it."""
+"""Where drafts are tried and kept. Authors and their tests get scratch checkouts, never the user's own files."""
 
 import os
 import re
-import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from training_hub.errors import TrainingHubError
 from training_hub.knowledge.environments import interpreter
 from training_hub.knowledge.fingerprints import Sources
+from training_hub.knowledge.learn.checkouts import Files, check_out, lend_build_outputs, write_files
 from training_hub.knowledge.learn.config import Config
 from training_hub.knowledge.learn.git import GitError, ask, git
 from training_hub.knowledge.learn.redact import redact_output, without_credentials
@@ -26,8 +26,6 @@ from training_hub.knowledge.render import render
 from training_hub.knowledge.repository import Repository
 from training_hub.knowledge.testrun import PytestRun, import_folders, run_pytest
 from training_hub.knowledge.text import read_text
-
-Files = Mapping[str, str | None]  # path -> text; None deletes
 
 _MAX_OUTPUT = 4_000
 
@@ -43,7 +41,7 @@ class Workspace:
     def __init__(self, root: Path, folder: Path, config: Config) -> None:
         self.root, self.path = root, folder / root.name
         self.config, self.key_variables = config, config.key_variables
-        _check_out(root, "HEAD", self.path)
+        check_out(root, "HEAD", self.path)
         for field, default in (("user.name", "training-hub learn"), ("user.email", "learn@training-hub.invalid")):
             git(self.path, "config", field, ask(root, "config", field) or default)
         self.pending = pending_commits(root)
@@ -94,9 +92,9 @@ class Workspace:
         with tempfile.TemporaryDirectory(prefix="learn-", ignore_cleanup_errors=True) as folder:
             path = Path(folder).resolve() / self.root.name
             snapshot = commit or git(self.path, "commit-tree", "-m", "Snapshot", git(self.path, "write-tree"))
-            _check_out(of or self.path, snapshot, path)
+            check_out(of or self.path, snapshot, path)
             if runnable and of in (None, self.root):
-                self._lend_build_outputs(path)
+                lend_build_outputs(self.root, path)
             yield path
 
     def run_tests(self, checkout: Path, test: str) -> PytestRun:
@@ -177,17 +175,6 @@ class Workspace:
             f"lint: {text}" for key, text in _problems(self.path).items() if key not in self._known_problems
         )
 
-    def _lend_build_outputs(self, checkout: Path) -> None:
-        """Tests need what git ignores: the environment, and modules that a build leaves beside the source."""
-        if (self.root / ".venv").is_dir() and not (checkout / ".venv").exists():
-            (checkout / ".venv").symlink_to(self.root / ".venv")
-        ignored = Repository(self.root).git_paths(
-            "ls-files", "--others", "--ignored", "--exclude-standard", "--directory"
-        )
-        for name in ignored:
-            if name.endswith((".py", ".so", ".pyd")) and (checkout / name).parent.is_dir():
-                shutil.copy(self.root / name, checkout / name)
-
     @contextmanager
     def _no_credentials(self) -> Iterator[None]:
         kept = without_credentials(self.key_variables)
@@ -199,36 +186,6 @@ class Workspace:
 
     def _tidy(self, text: str, checkout: Path) -> str:
         return redact_output(text.replace(f"{checkout}{os.sep}", ""), self.key_variables)
-
-
-def write_files(root: Path, files: Files) -> None:
-    for name, text in files.items():
-        path = root / name
-        if not path.resolve().is_relative_to(root.resolve()):
-            raise TrainingHubError(f"{name} is a link to a place outside the repository. Make it a plain file.")
-        if text is None:
-            path.unlink(missing_ok=True)
-        else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8", errors="replace")
-
-
-def _check_out(source: Path, revision: str, target: Path) -> None:
-    """Borrows the objects of `source`, and none of its remotes, hooks or credentials."""
-    commit = git(source, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-    git(
-        source,
-        "init",
-        "--quiet",
-        "--template=",
-        f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}",
-        str(target),
-    )
-    objects, shallow = (source / git(source, "rev-parse", "--git-path", name) for name in ("objects", "shallow"))
-    (target / ".git/objects/info/alternates").write_text(f"{objects}\n")
-    if shallow.exists():
-        shutil.copy(shallow, target / ".git/shallow")
-    git(target, "checkout", "--quiet", "--detach", commit)
 
 
 def _problems(root: Path) -> dict[tuple[Path, str], str]:
