@@ -87,5 +87,4 @@ class Idioms(Checker):
             extra = list(classes.function_signature(base).defaults)[len(own.defaults) :] if base else []
             lacks = [name for name in extra if name in GAINED - {"model"} and name not in own.defaults]
             if lacks and not (own.open and node.name == "compute_loss"):
-                handler = "overrides:sampler" if node.name == "_get_train_sampler" else "overrides:old_signatures"
-                yield self.at(node, f"{cls.name}.{node.name} lacks `{lacks[0]}`", known.handled_by(handler))
+                yield self.at(node, f"{cls.name}.{node.name} lacks `{lacks[0]}`", known.for_override(node.name))

@@ -97,7 +97,7 @@ def _sources(package: Path) -> list[Path]:
 
 def _changes(old: Stack, new: Stack, before: Symbol, after: Symbol, library: str) -> list[Difference]:
     inherited = {
-        (change.kind, change.owner.partition(".")[2], change.name, change.old, change.new)
+        _without_class(change)
         for base in classes.lineage(old, before)[1:]
         if base.name in WATCHED and (now := new.resolve(f"{base.module.partition('.')[0]}.{base.name}"))
         for change in _own_changes(old, new, base, now, library)
@@ -107,9 +107,13 @@ def _changes(old: Stack, new: Stack, before: Symbol, after: Symbol, library: str
     return [
         change
         for change in _own_changes(old, new, before, after, library)
-        if (change.kind, change.owner.partition(".")[2], change.name, change.old, change.new) not in inherited
+        if _without_class(change) not in inherited
         or (spelt_out and change.kind == "argument" and change.owner == before.name)
     ]
+
+
+def _without_class(change: Difference) -> tuple[str, ...]:
+    return change.kind, change.owner.partition(".")[2], change.name, change.old, change.new
 
 
 def _own_changes(old: Stack, new: Stack, before: Symbol, after: Symbol, library: str) -> Iterator[Difference]:

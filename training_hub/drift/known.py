@@ -36,6 +36,11 @@ def handled_by(handler: str) -> rows.Row:
     return next(row for row in all_rows() if getattr(row, "handler", "") == handler)
 
 
+def for_override(method: str) -> rows.Row:
+    """The row for a script's override of `method` that lacks a newer parameter."""
+    return handled_by("overrides:sampler" if method == "_get_train_sampler" else "overrides:old_signatures")
+
+
 def describe(row: rows.Row) -> Entry | None:
     """None for a row that only carries out another's translation."""
     owners = ", ".join(dict.fromkeys(owner.replace("_BaseAutoModelClass", "AutoModel") for owner in row.owners))

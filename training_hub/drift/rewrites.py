@@ -16,6 +16,7 @@ _SWITCHES = {
     "include_inputs_for_metrics": ("include_for_metrics", '["inputs"]'),
     "use_flash_attention_2": ("attn_implementation", '"flash_attention_2"'),
 }
+_INDENT = re.compile(r"(?:^|(?<=[\r\n]))[ \t]*\Z")
 UNKNOWN = object()
 
 
@@ -50,7 +51,7 @@ def removal(piece: Piece, node: ast.AST) -> Edit:
     start, end = piece.span(node)
     if comma := re.match(r"\s*,[ \t]*", piece.text[end:]):
         end += comma.end()
-    indent = re.search(r"(?:^|(?<=[\r\n]))[ \t]*\Z", piece.text[:start])
+    indent = _INDENT.search(piece.text[:start])
     if rest := re.match(r"[ \t]*(\r\n|\r|\n)", piece.text[end:]):
         if indent:
             return Edit(indent.start(), end + rest.end(), "")
@@ -72,7 +73,7 @@ def insertion(piece: Piece, call: ast.Call, text: str) -> Edit | None:
 def for_import(piece: Piece, node: ast.ImportFrom, moves: dict[ast.alias, rows.Import]) -> list[Edit]:
     """Give the names that moved imports of their own, after the statement."""
     start, end = piece.span(node)
-    indent = re.search(r"(?:^|(?<=[\r\n]))[ \t]*\Z", piece.text[:start])
+    indent = _INDENT.search(piece.text[:start])
     rest = re.match(r"[ \t]*(#[^\r\n]*)?(?=[\r\n]|\Z)", piece.text[end:])
     if not (indent and rest):
         return []

@@ -41,8 +41,7 @@ def incident_of(difference: Difference, current: Stack) -> str | None:
         case "override":
             from hub_compat.handlers.overrides import GAINED
 
-            handler = "overrides:sampler" if difference.name == "_get_train_sampler" else "overrides:old_signatures"
-            row = known.handled_by(handler) if difference.new in GAINED else None
+            row = known.for_override(difference.name) if difference.new in GAINED else None
         case kind:
             kinds = {"name": rows.Import, "argument": known.ARGUMENTS, "attribute": rows.Attribute}
             row = known.find(kinds[kind], owners, difference.name)  # type: ignore[arg-type]
