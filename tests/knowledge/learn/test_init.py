@@ -42,5 +42,6 @@ def test_our_configuration_watches_other_repositories():
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
 def test_the_workflows_pass_actionlint(project):
     init_repository(project.path)
-    done = subprocess.run(["actionlint"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    for repository in (project.path, ROOT):
+        done = subprocess.run(["actionlint"], cwd=repository, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
