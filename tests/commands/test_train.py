@@ -1,9 +1,10 @@
 import pytest
 
-from training_hub import api
+from training_hub import api, rewards
 from training_hub.cli import main
 from training_hub.commands.config_file import read_config
 from training_hub.errors import ArgumentError
+from training_hub.rollouts.rewards.transport import resolve
 from training_hub.settings.calls import parse_call
 
 
@@ -67,3 +68,38 @@ def test_a_bad_config_file(tmp_path, text, message):
     (tmp_path / "c.yaml").write_text(text)
     with pytest.raises(ArgumentError, match=message):
         read_config(tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize(
+    ("command", "flag", "meant"),
+    [
+        ("sft", "--output-dir", "ckpt_output_dir"),
+        ("sft", "--train-dataset", "data_path"),
+        ("grpo", "--num-generations", "group_size"),
+        ("grpo", "--max-completion-length", "max_tokens"),
+    ],
+)
+def test_another_librarys_name_leads_to_ours(capsys, command, flag, meant):
+    assert main([command, flag, "1"]) == 2
+    assert f"Did you mean {meant!r}" in capsys.readouterr().err
+
+
+def test_the_model_flag_of_the_data_command_works_for_training(parsed):
+    assert parsed("sft", "--model", "other").model_path == "other"
+
+
+@pytest.mark.parametrize("command", ["data", "sft"])
+def test_help_lists_a_flags_choices(capsys, command):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert "--long-rows {drop,truncate}" in capsys.readouterr().out
+
+
+def test_ready_rewards_go_by_their_bare_names(parsed, tmp_path, monkeypatch):
+    names = [name for name in rewards.__all__ if name.endswith(("_match", "_equivalence"))]
+    assert [resolve(name) for name in parsed("grpo", "--reward-fn", *names).reward_fn] == [
+        getattr(rewards, name) for name in names
+    ]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "exact_match").write_text("def compute_score(solution_str): ...")
+    assert parsed("grpo", "--reward-fn", "exact_match").reward_fn == "exact_match"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from training_hub.data.sources import check_source
 from training_hub.errors import ArgumentError
 from training_hub.settings.data import PromptDataSettings, SftDataSettings
+from training_hub.settings.reference import placeholder
 
 if TYPE_CHECKING:
     from training_hub.data.report import Report
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trust-remote-code", action="store_true", help="run the code that comes with the tokenizer")
     group = parser.add_argument_group("the data arguments of the training calls")
     for name, field in FIELDS.items():
-        how: dict[str, Any] = {"metavar": "VALUE"}
+        how: dict[str, Any] = {"metavar": placeholder(field)}
         if field.annotation is bool:
             how = {"action": "store_true", "default": None}
         elif "dict" in str(field.annotation):

@@ -14,11 +14,20 @@ from training_hub.commands.config_file import read_config
 from training_hub.errors import ArgumentError
 from training_hub.settings import peer
 from training_hub.settings.calls import CALLS
-from training_hub.settings.reference import MAIN_TOPIC, TOPICS, alternatives, default_text, meaning, topic_of
+from training_hub.settings.reference import (
+    MAIN_TOPIC,
+    TOPICS,
+    alternatives,
+    default_text,
+    meaning,
+    placeholder,
+    topic_of,
+)
 
 SEVERAL = ("data_path", "eval_data_path", "reward_fn", "callbacks")
 # Given as `module.name`. The reward is too, but only its workers import it.
 IMPORTED = ("iteration_callback", "callbacks", "rollout_fn", "tasks")
+SHORT_FLAGS = {"model_path": ("--model",)}  # as `training-hub data` has it
 
 
 def _flag(name: str) -> str:
@@ -44,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, field in sorted(settings.model_fields.items()):
         default = default_text(field)
         text = meaning(field) + ("" if default == "None" else f" [{default}]")
-        options: dict[str, Any] = {"metavar": "VALUE"}
+        options: dict[str, Any] = {"metavar": placeholder(field)}
         if _kinds(field) == {bool}:
             options = {"nargs": "?", "const": True, "metavar": "true|false"}
             parser.add_argument(
@@ -54,7 +63,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             options |= {"nargs": "+", "action": "extend"}
         elif _kinds(field) & {dict, typing.Literal}:
             options["type"] = _json_or_text
-        groups[topic_of(name)].add_argument(_flag(name), help=text.replace("%", "%%"), **options)
+        flags = [_flag(name), *SHORT_FLAGS.get(name, ())]
+        groups[topic_of(name)].add_argument(*flags, help=text.replace("%", "%%"), **options)
     for name in (peer.ALIASES.keys() | peer.HINTS.keys() | peer.REFUSED.keys()) - settings.model_fields.keys():
         parser.add_argument(_flag(name), nargs="?", const=True, type=_json_or_text, help=argparse.SUPPRESS)
 

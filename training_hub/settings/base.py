@@ -13,6 +13,25 @@ from training_hub.errors import ArgumentError
 MAY_CHANGE = "may change"
 """Marks a field, in `Annotated`, that can differ when a run resumes, since the maths doesn't depend on it."""
 
+# What TRL and transformers call our arguments. By spelling alone, `output_dir` would lead to `data_output_dir`.
+KNOWN_ELSEWHERE = {
+    "data": "data_path",
+    "dataset": "data_path",
+    "dataset_name": "data_path",
+    "eval_dataset": "eval_data_path",
+    "lr": "learning_rate",
+    "max_completion_length": "max_tokens",
+    "max_length": "max_seq_len",
+    "max_new_tokens": "max_tokens",
+    "model_name_or_path": "model_path",
+    "num_generations": "group_size",
+    "num_train_epochs": "num_epochs",
+    "output": "ckpt_output_dir",
+    "output_dir": "ckpt_output_dir",
+    "reward_funcs": "reward_fn",
+    "train_dataset": "data_path",
+}
+
 
 def _path_text(value: Any) -> Any:
     return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value  # noqa: PTH111
@@ -52,7 +71,7 @@ class Settings(BaseModel):
 
     @classmethod
     def explain_unknown(cls, name: str) -> str:
-        close = difflib.get_close_matches(str(name), cls.model_fields, n=1)
+        close = difflib.get_close_matches(KNOWN_ELSEWHERE.get(name, str(name)), cls.model_fields, n=1)
         return f"Unknown argument {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
 
     @classmethod

@@ -1,6 +1,7 @@
 """The arguments of `grpo` and `lora_grpo`."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, TypeAdapter, field_validator, model_validator
@@ -12,6 +13,9 @@ from training_hub.settings.run import LoraSettings, RunSettings, Schedule
 from training_hub.settings.verl import VerlSettings
 from training_hub.settings.vllm import VllmSettings
 
+# Those of `training_hub.rewards` that can be used as they are.
+READY_REWARDS = ("exact_match", "math_equivalence", "number_match", "tool_call_match")
+
 
 class GrpoSettings(VerlSettings, VllmSettings, ArtSettings, RunSettings, PromptDataSettings):
     backend: str = "transformers"
@@ -19,8 +23,8 @@ class GrpoSettings(VerlSettings, VllmSettings, ArtSettings, RunSettings, PromptD
 
     reward_fn: Annotated[Any, MAY_CHANGE] = None
     """`f(data_source, solution_str, ground_truth)` or TRL's `f(completions, ...)`, plain or async; its name as
-    `module.name` or `file.py:name`; or a list of these. None from it leaves a sample unscored. Without one, the data
-    must be tool calls, and the built-in rule scores them."""
+    `module.name` or `file.py:name`; a ready one's name, such as `number_match`; or a list of these. None from it leaves
+    a sample unscored. Without one, the data must be tool calls, and the built-in rule scores them."""
 
     reward_weights: list[float] | None = None
     """One weight per reward. By default 1 each."""
@@ -106,6 +110,15 @@ class GrpoSettings(VerlSettings, VllmSettings, ArtSettings, RunSettings, PromptD
         if loss_type and (loss_type == "dr_grpo") != choice:
             raise ValueError(f"use_dr_grpo={choice} contradicts loss_type={loss_type!r}. Give one of them.")
         return arguments if choice else {"loss_type": "grpo", "beta": 0.01, **arguments}
+
+    @field_validator("reward_fn")
+    @classmethod
+    def _ready_rewards_in_full(cls, reward: Any) -> Any:
+        def in_full(entry: Any) -> Any:
+            is_ready = isinstance(entry, str) and entry in READY_REWARDS and not Path(entry).is_file()
+            return f"training_hub.rewards.{entry}" if is_ready else entry
+
+        return list(map(in_full, reward)) if isinstance(reward, list | tuple) else in_full(reward)
 
     @field_validator("group_size")
     @classmethod

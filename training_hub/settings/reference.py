@@ -60,6 +60,14 @@ def type_text(field: FieldInfo) -> str:
     return ", ".join(words)
 
 
+def placeholder(field: FieldInfo) -> str:
+    """What stands for a flag's value in `--help`: its choices, where it has a few and takes nothing else."""
+    members = alternatives(field.annotation)
+    if any(typing.get_origin(member) is not typing.Literal for member in members):
+        return "VALUE"
+    return "{" + ",".join(str(value) for member in members for value in typing.get_args(member)) + "}"
+
+
 def default_text(field: FieldInfo) -> str:
     return "required" if field.is_required() else repr(field.get_default(call_default_factory=True))
 
