@@ -56,3 +56,13 @@ def test_data_that_training_would_refuse_is_shown_and_then_fails(run):
     assert "would be lost" in err
     assert run([*ROWS, 7])[0] == 2
     assert run([*ROWS, 7], "--skip-broken-rows")[0] == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--for", "grpo"], ["--is-pretraining"], ["--data-columns", '{"prompt": "x"}']])
+def test_a_file_of_unknown_columns_is_told_to_map_them_and_not_to_skip_them(run, flags):
+    status, _, err = run([{"Ticket": "a", "Category": "b"}] * 2, *flags)
+    assert (status, "--data-columns" in err, "skip" in err.splitlines()[-1]) == (2, True, False)
+
+
+def test_one_row_of_unknown_columns_can_be_skipped(run):
+    assert "--skip-broken-rows" in run([*ROWS, {"Ticket": "a"}])[2]

@@ -47,6 +47,10 @@ class AmbiguousColumns(BrokenRow):
     """The columns can be read in two ways, so skipping the row would not help."""
 
 
+class UnknownColumns(BrokenRow):
+    """The columns are not the ones needed. In the first row, that is more likely true of the whole file."""
+
+
 def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and (not value or value.isspace()))
 
@@ -84,7 +88,7 @@ class Columns:
             if not self.has(role) and not _is_usual_name(role, mapping[role]):
                 close = difflib.get_close_matches(mapping[role], map(str, names), n=1)
                 hint = f"; did you mean {close[0]!r}?" if close else ""
-                raise BrokenRow(f"it has no column {mapping[role]!r}, only {self.listed()}{hint}")
+                raise UnknownColumns(f"it has no column {mapping[role]!r}, only {self.listed()}{hint}")
 
     def listed(self) -> str:
         return ", ".join(repr(name)[:40] for name in list(self.names)[:20]) or "no fields"

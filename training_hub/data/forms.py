@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from training_hub.data.columns import AmbiguousColumns, RowView, canonical, is_blank, mapping_hint
+from training_hub.data.columns import AmbiguousColumns, RowView, UnknownColumns, canonical, is_blank, mapping_hint
 from training_hub.data.messages import (
     Message,
     as_flag,
@@ -74,7 +74,7 @@ def _choose_form(row: RowView, settings: SftDataSettings) -> str:
     if settings.use_processed_dataset or settings.is_pretraining:
         role, argument = ("text", "document_column_name") if settings.is_pretraining else ("input_ids", "data_columns")
         if not columns.has(role):
-            raise BrokenRow(f"it has no {role!r} column, only {columns.listed()}; name the column with {argument}")
+            raise UnknownColumns(f"it has no {role!r} column, only {columns.listed()}; name the column with {argument}")
         return role
     present = {
         "messages": columns.has("messages"),
@@ -93,7 +93,7 @@ def _choose_form(row: RowView, settings: SftDataSettings) -> str:
     # With half of a pair beside it, `text` is more likely the other half than a document.
     is_half_pair = forms == ["text"] and (row.filled("prompt") or row.filled("completion"))
     if not forms or (is_half_pair and "text" not in columns.mapped and settings.dataset_type != "passthrough"):
-        raise BrokenRow(
+        raise UnknownColumns(
             f"its columns ({columns.listed()}) fit no known form: messages, ShareGPT, Alpaca, prompt and "
             f"completion, question and answer, text, or input_ids; say which is which with "
             f'{mapping_hint(prompt="COLUMN", completion="COLUMN")}, or the key "messages" or "text"'

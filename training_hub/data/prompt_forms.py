@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from training_hub.data.columns import RowView, canonical, is_blank, mapping_hint
+from training_hub.data.columns import RowView, UnknownColumns, canonical, is_blank, mapping_hint
 from training_hub.data.forms import question_text, read_context
 from training_hub.data.messages import Message, as_structure, is_conversation, maybe_conversation, read_tools
-from training_hub.data.records import BrokenRow, UselessRow
+from training_hub.data.records import UselessRow
 from training_hub.settings.data import PromptDataSettings
 
 
@@ -26,7 +26,7 @@ def read_prompts(row: RowView, settings: PromptDataSettings, as_tool_calls: bool
     """The row's prompts, with no ids yet. Only a trace of tool calls has more than one."""
     columns = row.columns
     if not columns.has("messages") and not columns.has("prompt"):
-        raise BrokenRow(
+        raise UnknownColumns(
             f"none of its columns ({columns.listed()}) is a question, a prompt or messages; "
             f"say which is with {mapping_hint(prompt='COLUMN', ground_truth='COLUMN')}"
         )

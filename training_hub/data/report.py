@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from training_hub.data.columns import AmbiguousColumns, ColumnFinder
+from training_hub.data.columns import AmbiguousColumns, ColumnFinder, UnknownColumns
 from training_hub.data.records import BrokenRow, Row, UselessRow
 from training_hub.errors import DataError
 
@@ -44,10 +44,10 @@ class Report:
         except BrokenRow as error:
             if not skip_broken:
                 cause = str(error) if str(error).endswith("?") else f"{error}."
-                raise DataError(
-                    f"{row.place}: {cause}\nRepair the row, or leave such rows out with skip_broken_rows=True "
-                    "(--skip-broken-rows)."
-                ) from None
+                advice = "Repair the row, or leave such rows out with skip_broken_rows=True (--skip-broken-rows)."
+                if isinstance(error, UnknownColumns) and self.rows_read == 1:
+                    advice = "On the command line, name columns with --data-columns, and their JSON in single quotes."
+                raise DataError(f"{row.place}: {cause}\n{advice}") from None
             self.drop(row, f"broken: {error}")
         except UselessRow as error:
             self.drop(row, str(error))
