@@ -63,3 +63,36 @@ def test_the_verdict(figure, training, held_out, word):
 def test_a_long_curve_is_thinned_to_fill_the_chart():
     line = curve("x", [(step, step) for step in range(1, 10_001)]).line
     assert (len(line) <= 300, line[0], line[-1]) == (True, (0, 100), (100, 0))
+
+
+@pytest.mark.parametrize(
+    ("figure", "held_out", "is_remarked"),
+    [
+        ("loss", [3, 1, 2], True),
+        ("reward", [0.1, 0.9, 0.1], True),
+        ("loss", [3, 1, 1.01], False),
+        ("loss", [3, 4, 5], False),
+        ("reward", [0.1, 0.5, 0.9], False),
+    ],
+)
+def test_a_run_that_went_past_its_best_is_told_so(figure, held_out, is_remarked):
+    assert ("shorter run" in judge(figure, [], held_out).reason) == is_remarked
+
+
+def test_the_report_explains_a_run_whose_reward_cannot_read_some_rows(tiny_llama, tmp_path):
+    rows = [{"Q": f"Half of {truth}?", "Answer": truth} for truth in ("987654", "9,5")]
+    settings = {"data_path": rows, "eval_data_path": rows, "data_columns": {"prompt": "Q"}}
+    result = train_here("lora_grpo", tiny_llama, tmp_path, reward_fn=["number_match", "exact_match"], **settings)
+    with (tmp_path / "reward_failures.jsonl").open("a") as file:
+        file.write('{"reward": "cut sh')
+    text = Page(write_report(tmp_path)).text
+    for expected in (
+        "number_match: ValueError: The ground truth '9,5' is not one number",
+        "held-out prompts that were unscored: 1.",
+        "Reward: exact_match",
+        "Ground truth: 987654",
+        "Q as prompt, Answer as ground_truth.",
+        Path(result["checkpoint_path"]).relative_to(tmp_path).as_posix(),
+    ):
+        assert expected in text
+    assert "Worst completions" not in text

@@ -1,6 +1,8 @@
 """Gathering a run's folder into its report."""
 
+import contextlib
 import heapq
+import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -19,6 +21,7 @@ from training_hub.runtime import durable
 from training_hub.runtime.folder import RunFolder
 
 SAMPLES_SHOWN = 4
+CAUSES_SHOWN = 5
 CURVES = {
     "mean_reward": "Reward",
     "loss": "Loss",
@@ -54,7 +57,27 @@ def _extremes(folder: RunFolder) -> dict[str, list[dict[str, Any]]]:
         per_step = (max(rows, key=rank) for _, rows in groupby(scored, key=lambda row: row["step"]))
         return heapq.nlargest(SAMPLES_SHOWN, per_step, key=rank)
 
-    return {"Best": top(1), "Worst": top(-1)}
+    best, worst = top(1), top(-1)
+    if best and best[0]["reward"] == worst[0]["reward"]:
+        return {"Latest": best}
+    return {"Best": best, "Worst": worst}
+
+
+def _reward_failures(folder: RunFolder) -> list[tuple[tuple[str, str], int]]:
+    """The commonest (reward, last line of its error), with their counts. Nothing stored in the file is run."""
+    causes: Counter[tuple[str, str]] = Counter()
+    with contextlib.suppress(OSError), folder.reward_failures.open("rb") as file:
+        for line in file:
+            with contextlib.suppress(ValueError, LookupError, TypeError):  # a kill may have cut the line short
+                row = json.loads(line)
+                causes[str(row["reward"]), str(row["error"]).strip().splitlines()[-1]] += 1
+    return causes.most_common(CAUSES_SHOWN)
+
+
+def _titles(rows: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """The main figure, then each of several rewards, then the rest."""
+    parts = {key: f"Reward: {key.partition('/')[2]}" for row in rows for key in row if key.startswith("reward/")}
+    return {"mean_reward": CURVES["mean_reward"], **parts, **CURVES}
 
 
 def write_report(ckpt_output_dir: str | Path, error: str | None = None) -> Path:
@@ -67,7 +90,8 @@ def write_report(ckpt_output_dir: str | Path, error: str | None = None) -> Path:
     rows, evaluations = list(folder.metrics.rows()), list(folder.evaluations.rows())
     figure, key = ("reward", "mean_reward") if "grpo" in run["identity"]["call"] else ("loss", "loss")
     held_out = _points(evaluations, f"eval_{figure}")
-    series = {name: points for name in CURVES if (points := _points(rows, name))}
+    titles = _titles(rows)
+    series = {name: points for name in titles if (points := _points(rows, name))}
     warnings = list(dict.fromkeys(row["warning"] for row in folder.warnings.rows()))
     data = run.get("data", {})
     template = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
@@ -80,10 +104,12 @@ def write_report(ckpt_output_dir: str | Path, error: str | None = None) -> Path:
         error=error,
         last=rows[-1] if rows else None,
         verdict=judge(figure, [value for _, value in series.get(key, ())], [value for _, value in held_out]),
-        curves=[curve(CURVES[name], points, held_out if name == key else ()) for name, points in series.items()],
+        curves=[curve(titles[name], points, held_out if name == key else ()) for name, points in series.items()],
         examples=list(zip(*(evaluations[at].get("examples", ()) for at in (0, -1)), strict=False))
         if evaluations[1:]
         else [],
+        unscored=evaluations[-1].get("eval_unscored") if evaluations else None,
+        failures=_reward_failures(folder),
         samples=_extremes(folder),
         data=data,
         dropped=Counter(row["reason"] for row in data.get("dropped", ())).most_common(),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 FEWEST_STEPS = 6
 STANDARD_ERRORS = 2
+SETBACK = 0.1  # the share of its best gain that a run may give back without remark
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,11 @@ def judge(figure: str, training: Sequence[float], held_out: Sequence[float]) -> 
         before, after = held_out[0], held_out[-1]
         gain = sign * (after - before)
         word = "Yes" if gain > 0.01 * abs(before) else "No"
-        return Verdict(word, f"On held-out data, the {figure} went from {before:.3g} to {after:.3g}.")
+        reason = f"On held-out data, the {figure} went from {before:.3g} to {after:.3g}."
+        best = max(held_out[1:], key=lambda value: sign * value)
+        if sign * (best - before) > 0 and sign * (best - after) > SETBACK * sign * (best - before):
+            reason += f" It was better on the way, at {best:.3g}, so a shorter run may give a better model."
+        return Verdict(word, reason)
     if len(training) < FEWEST_STEPS:
         return Verdict("Too early to say", f"It takes {FEWEST_STEPS} steps or held-out data to tell.")
     third = len(training) // 3
