@@ -103,3 +103,11 @@ def test_ready_rewards_go_by_their_bare_names(parsed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "exact_match").write_text("def compute_score(solution_str): ...")
     assert parsed("grpo", "--reward-fn", "exact_match").reward_fn == "exact_match"
+
+
+@pytest.mark.parametrize("data", [__file__, [{"question": "a"}]], ids=["file", "rows"])
+def test_swapped_data_and_output_are_named_as_such(tmp_path, data):
+    with pytest.raises(ArgumentError, match="swapped with data_path"):
+        api.lora_grpo("m", data, tmp_path / "out")
+    with pytest.raises(ArgumentError, match="swapped with data_path"):
+        api.sft("m", tmp_path / "out", data)

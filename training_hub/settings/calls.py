@@ -1,6 +1,7 @@
 """The five training calls, by name."""
 
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,11 @@ def parse_call(call: str, arguments: Mapping[str, Any], warn: Callable[[str], No
                 f"{name!r} belongs to {' and '.join(owners)}, and {call} can't apply it. {advice}".strip()
             )
     data_path = ours.get("data_path")
+    if _are_swapped(data_path, ours.get("ckpt_output_dir")):
+        raise ArgumentError(
+            "ckpt_output_dir must be a folder, and looks like data. Is it swapped with data_path? "
+            "sft and lora_sft take (model, data, output), but grpo and lora_grpo (model, output, data)."
+        )
     # The default of Red Hat's package, which its examples pass along with local files.
     if ours.get("data_config") == "Qwen3" and isinstance(data_path, str | Path) and Path(data_path).exists():
         del ours["data_config"]
@@ -53,6 +59,15 @@ def parse_call(call: str, arguments: Mapping[str, Any], warn: Callable[[str], No
     for idle in _idle_arguments(settings):
         warn(idle)
     return settings
+
+
+def _are_swapped(data: Any, output: Any) -> bool:
+    def is_data(value: Any) -> bool:
+        if isinstance(value, str | os.PathLike):
+            return os.path.isfile(value)  # noqa: PTH113  Unlike Path's, it doesn't raise on too long a name.
+        return isinstance(value, Sized)
+
+    return isinstance(data, str | os.PathLike) and not is_data(data) and is_data(output)
 
 
 def _idle_arguments(settings: RunSettings) -> Iterator[str]:
