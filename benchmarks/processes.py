@@ -40,14 +40,16 @@ def survivors(mark: str, seconds: float = 15) -> list[int]:
 
 
 def tree_memory(pid: int) -> int:
-    """Resident bytes of a process and its descendants."""
-    total = 0
+    """Resident bytes of a process and its descendants. They map the same libraries, which count once."""
+    private = mapped = 0
     with suppress(psutil.Error):
         root = psutil.Process(pid)
         for process in (root, *root.children(recursive=True)):
             with suppress(psutil.Error):
-                total += process.memory_info().rss
-    return total
+                memory = process.memory_info()
+                shared = getattr(memory, "shared", 0)
+                private, mapped = private + memory.rss - shared, max(mapped, shared)
+    return private + mapped
 
 
 def peak_memory(command: list[str]) -> int:
@@ -56,7 +58,7 @@ def peak_memory(command: list[str]) -> int:
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             peak = max(peak, tree_memory(process.pid))
-            time.sleep(0.1)
+            time.sleep(0.25)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return peak

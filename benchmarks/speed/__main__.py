@@ -1,60 +1,21 @@
 """Seconds per step and peak memory, for training-hub and TRL in turn. Prints Markdown tables.
 
-Run `make bench`, or `python -m benchmarks.speed [--gpu] [--steps N] [--tuned-only] [WORK ...]`, on a quiet machine.
+Run `make bench`, or `python -m benchmarks.speed [OPTION ...] [WORK ...]`, on a quiet machine.
 """
 
 import argparse
-import importlib
-import json
 import os
 import statistics
-import sys
 import tempfile
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.processes import peak_memory
-from benchmarks.speed.work import CPU_MODEL, SCALING, WORK, Work, prompts, random_model
+from benchmarks.charts import OURS, PEER, PEER_DEFAULTS, chart
+from benchmarks.speed.cells import Cells, Measured
+from benchmarks.speed.work import CPU_MODEL, SCALING, WORK, Work, random_model
 
-ALL_WORK = WORK | SCALING
-
-
-@dataclass(frozen=True)
-class Measured:
-    rows: list[dict[str, float]]
-    memory: int
-
-    def median(self, figure: str = "wall_time_s") -> float:
-        return statistics.median(row.get(figure, 0) for row in self.rows)
-
-    @property
-    def total(self) -> float:
-        return sum(row["wall_time_s"] for row in self.rows)
-
-    def __str__(self) -> str:
-        seconds = [row["wall_time_s"] for row in self.rows]
-        return f"{self.median():.1f} s ({min(seconds):.1f}-{max(seconds):.1f}), {self.memory / 2**30:.1f} GiB"
-
-
-def run_cell(side: str, name: str, variant: str, model: str, steps: str, folder: str) -> None:
-    module = importlib.import_module(f"benchmarks.speed.{side}")
-    rows = json.loads(Path(folder, "prompts.json").read_text())
-    measured = module.measure(ALL_WORK[name], model, rows, int(steps), Path(folder, "run"), variant)
-    Path(folder, "rows.json").write_text(json.dumps(measured))
-
-
-def measure(side: str, name: str, variant: str, model: str, steps: int) -> Measured:
-    """In a process of its own, so that the peak is its own."""
-    from transformers import AutoTokenizer
-
-    work = ALL_WORK[name]
-    os.environ["BENCHMARK_LENGTHS"] = json.dumps(work.lengths())
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "prompts.json").write_text(json.dumps(prompts(AutoTokenizer.from_pretrained(model), work, steps)))
-        cell = ["--cell", side, name, variant, model, str(steps), folder]
-        memory = peak_memory([sys.executable, "-m", "benchmarks.speed", *cell])
-        return Measured(json.loads(Path(folder, "rows.json").read_text()), memory)
+Sides = dict[str, Measured]
+DENSE = "our dense step"
 
 
 def matmul_rate(on_gpu: bool) -> float:
@@ -79,47 +40,78 @@ def needed_flops(work: Work, model: str) -> float:
     return 3 * 2 * (body * (work.prompts * work.prompt_tokens + new) + head * new)
 
 
-def compare(name: str, model: str, steps: int, rate: float, tuned_only: bool) -> str:
+def measure_sides(cells: Cells, name: str, args: argparse.Namespace) -> Sides:
     work = WORK[name]
-    ours, tuned = measure("ours", name, "", model, steps), measure("peer", name, "tuned", model, steps)
+    steps, peer_rows = args.steps or work.steps, args.peer_rows or (16 if args.gpu else work.peer_rows)
+    sides = {OURS: cells.measure("ours", name, "", steps)}
     if work.kind == "osft":
-        dense = measure("ours", name, "dense", model, steps)
-        return f"| OSFT | {ours} | PEFT's OSF: {tuned} | | | {ours.total / dense.total:.2f} x our dense step: {dense} |"
-    defaults = "" if tuned_only else measure("peer", name, "defaults", model, steps)
-    # SFT's steps differ in their tokens, so the totals are compared.
-    ratio, notes = tuned.total / ours.total, ""
-    if work.kind == "grpo":
-        assert {row["response_length_mean"] for row in ours.rows} == {statistics.fmean(work.lengths())}
+        sides[DENSE] = cells.measure("ours", name, "dense", steps)
+    sides[PEER] = cells.measure("peer", name, str(peer_rows), steps)
+    if work.kind != "osft" and not args.tuned_only:
+        sides[PEER_DEFAULTS] = cells.measure("peer", name, "defaults", max(steps - 1, 1))
+    return sides
+
+
+def table_row(work: Work, sides: Sides, model: str, rate: float) -> str:
+    ours, tuned = sides[OURS], sides[PEER]
+    ratio, target, notes = tuned.median() / ours.median(), f" (target {work.target:g})", ""
+    if work.kind == "osft":
+        target, dense = "", sides[DENSE]
+        notes = f"{ours.median() / dense.median():.2f} x {DENSE} (target {work.target:g}), which takes {dense}"
+    elif work.kind == "grpo":
+        for side in sides.values():
+            assert {row["response_length_mean"] for row in side.rows} == {statistics.fmean(work.lengths())}
         sampling, reward = (ours.median(figure) / ours.median() for figure in ("sampling_time_s", "reward_time_s"))
-        ratio = tuned.median() / ours.median()
         notes = f"sampling {sampling:.0%}, reward {reward:.0%}, update {1 - sampling - reward:.0%}; "
         notes += f"{needed_flops(work, model) / ours.median() / rate:.0%} of the matrix rate"
-    return f"| {work.title} | {ours} | {tuned} | {defaults} | {ratio:.2f} (target {work.target:g}) | {notes} |"
+    return f"| {work.title} | {ours} | {tuned} | {sides.get(PEER_DEFAULTS, '')} | {ratio:.2f}{target} | {notes} |"
+
+
+def plot(results: dict[str, Sides], path: Path) -> None:
+    with chart(path) as (axes,):
+        for place, side in enumerate((OURS, PEER, PEER_DEFAULTS)):
+            ratios = {
+                row + (place - 1) / 4: sides[side].median() / sides[OURS].median()
+                for row, sides in enumerate(results.values())
+                if side in sides
+            }
+            axes.bar_label(axes.barh(list(ratios), list(ratios.values()), 0.24, label=side), fmt="%.1f", padding=2)
+        axes.set_yticks(range(len(results)), [WORK[name].title for name in results])
+        axes.invert_yaxis()
+        axes.set_xlabel("Time per step, with ours as 1")
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["--cell"]:
-        return run_cell(*sys.argv[2:])
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", help=f"any of: {', '.join(WORK)}, scaling")
     parser.add_argument("--gpu", action="store_true", help="a random model of 1.2B weights, in bf16, with no download")
-    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--model", help="another model's name or folder")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--peer-rows", type=int, help="rows in each of tuned TRL's passes, to look for a better number")
     parser.add_argument("--tuned-only", action="store_true", help="leave out TRL's defaults")
+    parser.add_argument("--keep", type=Path, help="a folder for finished cells, from which a stopped run goes on")
+    parser.add_argument("--plot", type=Path, help="an image file to draw")
     args = parser.parse_args()
+    if unknown := set(args.work) - {*WORK, "scaling"}:
+        parser.error(f"no such work: {', '.join(unknown)}")
     if not args.gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    rate, chosen = matmul_rate(args.gpu), args.work or [*WORK, "scaling"]
+    rate, chosen, results = matmul_rate(args.gpu), args.work or [*WORK, "scaling"], {}
     print(f"Matrix rate: {rate / 1e9:.0f} GFLOP/s\n")
     print("| Work | training-hub | TRL, tuned | TRL, defaults | Times as fast | Ours in detail |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        model = random_model(Path(scratch)) if args.gpu else CPU_MODEL
+        model = args.model or (random_model(Path(scratch, "model")) if args.gpu else CPU_MODEL)
+        cells = Cells(model, args.keep or Path(scratch))
+        cells.kept.mkdir(parents=True, exist_ok=True)
         for name in (name for name in chosen if name != "scaling"):
-            print(compare(name, model, args.steps, rate, args.tuned_only), flush=True)
+            results[name] = measure_sides(cells, name, args)
+            print(table_row(WORK[name], results[name], model, rate), flush=True)
         if "scaling" in chosen:
-            base, *larger = (measure("ours", name, "", model, args.steps) for name in SCALING)
+            base, *larger = (cells.measure("ours", name, "", args.steps or SCALING[name].steps) for name in SCALING)
             for name, measured in zip(list(SCALING)[1:], larger, strict=True):
                 print(f"\n{name}: {measured.median() / base.median():.1f} times the time; {measured} against {base}")
-    return None
+    if args.plot:
+        plot(results, args.plot)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,18 @@
 """training-hub's side: the public calls, supervisor and reward workers included."""
 
+import json
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import training_hub as th
 from benchmarks.speed.work import CHATS_PER_STEP, LORA, Work, chats, varied_reward
-from tests.support.tiny import read_jsonl
 from training_hub.backends import registry
 
 
 def train_with_set_lengths(order: Any, link: Any) -> Any:
     """In the child: built-in GRPO, but each completion stops at the length that the benchmark sets."""
-    import json
-    import os
-
     from training_hub.backends import builtin_grpo
     from training_hub.rollouts.sampling import Draws
 
@@ -33,7 +31,7 @@ def train_with_set_lengths(order: Any, link: Any) -> Any:
 def measure(work: Work, model: str, rows: Any, steps: int, folder: Path, variant: str) -> list[dict[str, float]]:
     shared = {"model_path": model, "ckpt_output_dir": folder, "learning_rate": 1e-5}
     lora = {"lora_r": LORA["r"], "lora_alpha": LORA["lora_alpha"], "merge": False}
-    supervised = {"data_path": chats(steps), "max_steps": steps, "effective_batch_size": CHATS_PER_STEP}
+    supervised = {"data_path": chats(), "max_steps": steps, "effective_batch_size": CHATS_PER_STEP}
     if work.kind == "grpo":
         built_in = registry.ENGINES["transformers"]
         registry.ENGINES["transformers"] = replace(built_in, target=f"{__name__}:train_with_set_lengths")
@@ -46,4 +44,4 @@ def measure(work: Work, model: str, rows: Any, steps: int, folder: Path, variant
         th.sft(**shared, **supervised)
     else:
         th.osft(**shared, **supervised, unfreeze_rank_ratio=0.25)
-    return read_jsonl(folder / "training_metrics.jsonl")
+    return [json.loads(line) for line in (folder / "training_metrics.jsonl").read_text().splitlines()]

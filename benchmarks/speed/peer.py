@@ -1,4 +1,4 @@
-"""TRL's side. "tuned" has the fastest settings that we found; "defaults" changes only what a CPU demands."""
+"""TRL's side. The variant "defaults" changes only what a CPU demands. A number is tuned, with so many rows a pass."""
 
 import time
 from pathlib import Path
@@ -13,19 +13,21 @@ from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 from benchmarks.speed.work import CHATS_PER_STEP, LORA, Work, chats, varied_reward
 from hub_compat.versions import activation_checkpointing
 
+DEFAULT_ROWS = 8
+
 
 class Clock(TrainerCallback):
     def __init__(self) -> None:
         self.rows: list[dict[str, float]] = []
-        self.sampling = 0.0
+        self.figures: dict[str, float] = {}
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
-        self._began, self.sampling = time.perf_counter(), 0.0
+        self._began = time.perf_counter()
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        self.rows.append({"wall_time_s": time.perf_counter() - self._began, "sampling_time_s": self.sampling})
+        self.rows.append({"wall_time_s": time.perf_counter() - self._began, **self.figures})
 
 
 def _set_lengths(model: Any, work: Work, stop: int, clock: Clock) -> None:
@@ -39,7 +41,11 @@ def _set_lengths(model: Any, work: Work, stop: int, clock: Clock) -> None:
             return logits
 
         output = generate(*args, **kwargs, logits_processor=[to_length])
-        clock.sampling += time.perf_counter() - began
+        ends = (output[:, start:] == stop).int().argmax(1) + 1
+        clock.figures = {
+            "sampling_time_s": time.perf_counter() - began,
+            "response_length_mean": ends.sum().item() / len(ends),
+        }
         return output
 
     model.generate = timed
@@ -51,10 +57,11 @@ def measure(work: Work, model: str, rows: Any, steps: int, folder: Path, variant
     weights = AutoModelForCausalLM.from_pretrained(model, dtype=torch.bfloat16 if on_gpu else torch.float32)
     shared = {"max_steps": steps, "learning_rate": 1e-5, "bf16": on_gpu, "use_cpu": not on_gpu, "save_strategy": "no"}
     shared |= {"disable_tqdm": True, **(activation_checkpointing(SFTConfig, False) if tuned else {})}
+    shared |= {"pad_to_multiple_of": None} if tuned else {}
+    at_once = int(variant) if tuned else DEFAULT_ROWS
     parts = {"processing_class": tokenizer, "callbacks": [clock]}
     parts["peft_config"] = LoraConfig(**LORA, target_modules="all-linear")
     if work.kind == "grpo":
-        at_once = work.prompts * work.group if tuned and not work.uneven else work.group
         config = GRPOConfig(
             str(folder),
             **shared,
@@ -69,11 +76,9 @@ def measure(work: Work, model: str, rows: Any, steps: int, folder: Path, variant
         if work.kind == "osft":
             layers = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
             parts["peft_config"] = OSFConfig(effective_rank=0.75, target_modules=layers)
-        # On a CPU, a few rows at a time without padding beats both padding and one long packed row.
-        at_once = 4 if tuned and not on_gpu else 8
         sizes = {"per_device_train_batch_size": at_once, "gradient_accumulation_steps": CHATS_PER_STEP // at_once}
-        unpadded = {"padding_free": True, "pad_to_multiple_of": None, "max_length": None} if tuned else {}
+        unpadded = {"padding_free": True, "max_length": None} if tuned else {}
         config = SFTConfig(str(folder), **shared, **sizes, **unpadded)
-        trainer = SFTTrainer(weights, config, train_dataset=Dataset.from_list(chats(steps)), **parts)
+        trainer = SFTTrainer(weights, config, train_dataset=Dataset.from_list(chats()), **parts)
     trainer.train()
     return clock.rows

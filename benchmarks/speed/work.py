@@ -1,8 +1,10 @@
 """The work that both sides do: the same model, prompts, token counts and rewards."""
 
+import math
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -22,6 +24,9 @@ class Work:
     uneven: bool = False
     prompts: int = 2
     group: int = 8
+    steps: int = 3
+    peer_rows: int = 2
+    """The rows per pass with which TRL is fastest on a CPU."""
 
     def lengths(self) -> list[int]:
         """The completions' lengths, in the order of a step's rows. Uneven ones fall geometrically, to a sixteenth."""
@@ -31,14 +36,15 @@ class Work:
 
 SHORT = Work("GRPO, 64 / 64", "grpo", 2, 64, 64)
 WORK = {
-    "long-prompt": Work("GRPO, 256 / 32", "grpo", 5, 256, 32),
+    "long-prompt": Work("GRPO, 256 / 32", "grpo", 5, 256, 32, peer_rows=1),
     "short": SHORT,
-    "uneven": Work("GRPO, 64 / up to 512", "grpo", 1.5, 64, 512, uneven=True),
+    "uneven": Work("GRPO, 64 / up to 512", "grpo", 1.5, 64, 512, uneven=True, steps=2, peer_rows=1),
     "sft": Work("SFT, chats of mixed length", "sft", 1.4),
-    "osft": Work("OSFT", "osft", 1 / 1.3),
+    "osft": Work("OSFT", "osft", 1.3),
 }
-SMALL = replace(SHORT, prompt_tokens=32, new_tokens=16)
+SMALL = replace(SHORT, prompt_tokens=32, new_tokens=16, steps=2)
 SCALING = {"base": SMALL, "prompts x 10": replace(SMALL, prompts=20), "group x 10": replace(SMALL, group=80)}
+ALL_WORK = WORK | SCALING
 
 
 def random_model(folder: Path) -> str:
@@ -62,11 +68,12 @@ def prompts(tokenizer: Any, work: Work, steps: int) -> list[dict[str, str]]:
     return rows
 
 
-def chats(steps: int) -> list[dict[str, list[int]]]:
-    """Token ids of 30 to 500 tokens, most of them short, with loss on the last 60%."""
+def chats() -> list[dict[str, list[int]]]:
+    """Token ids of 30 to 500 tokens, most of them short, with loss on the last 60%. Every step takes them all."""
     rng, rows = random.Random(0), []
-    for _ in range(CHATS_PER_STEP * steps):
-        ids = rng.choices(range(3, 300), k=min(max(int(rng.lognormvariate(4.7, 0.7)), 30), 500))
+    for index in range(CHATS_PER_STEP):
+        length = math.exp(NormalDist(4.7, 0.75).inv_cdf((index + 0.5) / CHATS_PER_STEP))
+        ids = rng.choices(range(3, 300), k=min(max(int(length), 30), 500))
         prompt = int(0.4 * len(ids))
         rows.append({"input_ids": ids, "labels": [-100] * prompt + ids[prompt:]})
     return rows

@@ -8,6 +8,8 @@ Tokens = Sequence[int]
 
 # One token's attention over 4.5 x hidden_size keys costs as much as its linear layers (measured on a CPU).
 ATTENTION_PARITY = 4.5
+# On a CPU, attention under a tree's mask takes about so many queries at a time.
+BLOCK_TOKENS = 48
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,13 @@ class Budget:
         overhead, at_width = (256, 4096) if self.on_gpu else (48, 576)
         fixed = overhead * max(1.0, (at_width / self.hidden_size) ** 2)
         return fixed + tokens * (1 + keys / (ATTENTION_PARITY * self.hidden_size))
+
+    def masked_keys(self, tokens: int, longest: int) -> float:
+        """What a token's attention costs, in keys, in a masked row of sequences of up to `longest` tokens."""
+        if self.on_gpu:
+            return tokens
+        # The last term is the price of a long row's memory. It keeps rows short unless they have a prefix to share.
+        return min(tokens, longest + BLOCK_TOKENS + tokens / 3)
 
 
 def common_prefix(first: Tokens, second: Tokens) -> int:
@@ -57,11 +66,12 @@ def plan_padded(lengths: Sequence[int], budget: Budget) -> list[list[int]]:
 
 def _plan_rows(order: list[int], lengths: list[int], shared: list[int], budget: Budget) -> list[list[int]]:
     def growing(first: int) -> Iterator[tuple[int, float]]:
-        tokens = lengths[first]
+        tokens = longest = lengths[first]
         yield tokens, tokens / 2  # alone it needs no mask, and causal attention skips half the keys
         for place in range(first + 1, len(order)):
             tokens += lengths[place] - shared[place]
-            yield tokens, tokens
+            longest = max(longest, lengths[place])
+            yield tokens, budget.masked_keys(tokens, longest)
 
     return _cheapest_cuts(order, growing, budget)
 

@@ -10,7 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from training_hub.algorithms.architectures import can_share
 from training_hub.algorithms.head import Head
-from training_hub.algorithms.layout import Budget, Tree, build_tree, plan_padded, plan_trees
+from training_hub.algorithms.layout import Budget, build_tree, plan_padded, plan_trees
+from training_hub.algorithms.tree_attention import tree_mask
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,6 @@ class Example:
 class MicroBatch:
     members: list[int]
     shared: bool
-
-
-def tree_mask(tree: Tree, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """[1, 1, nodes, nodes], additive: 0 where the query (row) may see the key (column)."""
-    nodes = torch.arange(len(tree.tokens), device=device)
-    hidden = (nodes[:, None] < nodes) | (nodes[:, None] >= torch.tensor(tree.ends, device=device))
-    return torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, -torch.inf)[None, None]
 
 
 class Scorer:
@@ -68,7 +62,8 @@ class Scorer:
             tree = build_tree([member.inputs for member in members])
             inputs = {"input_ids": tensor([tree.tokens]), "position_ids": tensor([tree.positions])}
             if tree.branches:
-                inputs["attention_mask"] = tree_mask(tree, device, self._embedding.weight.dtype)
+                kv_heads = getattr(self._config, "num_key_value_heads", None)
+                inputs["attention_mask"] = tree_mask(tree, device, self._embedding.weight.dtype, kv_heads)
             places = [
                 (0, path[at - 1]) for member, path in zip(members, tree.paths, strict=True) for at in member.trained
             ]

@@ -10,8 +10,8 @@ from training_hub.algorithms.memory import Footprint
 from training_hub.backends.ranks import Ranks
 from training_hub.errors import ArgumentError
 
-# Beyond these, a larger micro-batch is no faster.
-AMPLE_TOKENS = {"cpu": 1024, "cuda": 16384}
+# Beyond these, a larger micro-batch is no faster. On a CPU, only a long shared prompt is given a row of this size.
+AMPLE_TOKENS = {"cpu": 4096, "cuda": 16384}
 FEWEST_TOKENS = 256
 GIB = 2**30
 

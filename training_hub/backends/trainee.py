@@ -8,6 +8,7 @@ import torch
 
 from training_hub.algorithms import osft
 from training_hub.algorithms.architectures import can_pack
+from training_hub.algorithms.fused_lora import fuse_lora
 from training_hub.algorithms.layout import Budget
 from training_hub.algorithms.memory import footprint
 from training_hub.backends import capacity, sharding
@@ -88,6 +89,7 @@ class Trainee:
         if self.lora:
             torch.manual_seed(self.settings.seed)
             model = add_adapter(model, self.lora)
+            fuse_lora(model)
         report_progress(model, on_progress)
         self.model = model
         return model

@@ -47,25 +47,30 @@ class Draws:
         uniforms = [torch.rand(decoding.max_tokens, generator=torch.Generator().manual_seed(seed)) for seed in seeds]
         self._uniforms = torch.stack(uniforms).to(device)  # [completions, max_tokens]
         self._length = 0
+        self._scratch: Tensor | None = None
         self.completions = [Completion() for _ in seeds]
 
     def draw(self, logits: Tensor, rows: Sequence[int]) -> list[int]:
         """Add a token to each completion in `rows`, from logits [rows, vocabulary]."""
         temperature = self._decoding.temperature
-        logprobs = torch.log_softmax(logits.float() / (temperature or 1.0), dim=-1)
-        probabilities = logprobs.exp()
-        entropies = -(probabilities * logprobs.clamp(min=-1e4)).sum(-1)
+        # On a CPU, new memory for each token's [rows, vocabulary] costs several times the arithmetic on it.
+        if self._scratch is None:
+            self._scratch = logits.new_empty(3, len(self.completions), logits.shape[-1], dtype=torch.float32)
+        shifted, weights, spare = self._scratch[:, : len(rows)]
+        shifted.copy_(logits).sub_(shifted.amax(-1, keepdim=True)).div_(temperature or 1.0).clamp_(min=-1e4)
+        totals = torch.exp(shifted, out=weights).sum(-1)
+        entropies = totals.log() - torch.mul(weights, shifted, out=spare).sum(-1) / totals
         if not entropies.isfinite().all():
             raise FloatingPointError("The model's logits are not finite")
         if temperature:
-            cumulative = probabilities.cumsum(-1)
+            cumulative = torch.cumsum(weights, -1, out=spare)
             points = self._uniforms[list(rows), self._length, None] * cumulative[:, -1:]
             tokens = torch.searchsorted(cumulative, points, right=True).clamp_(max=logits.shape[-1] - 1)
         else:
-            tokens = logprobs.argmax(-1, keepdim=True)
+            tokens = shifted.argmax(-1, keepdim=True)
         self._length += 1
         ids: list[int] = tokens.flatten().tolist()
-        chosen = logprobs.gather(-1, tokens).flatten().tolist()
+        chosen = (shifted.gather(-1, tokens).flatten() - totals.log()).tolist()
         for row, token, logprob, entropy in zip(rows, ids, chosen, entropies.tolist(), strict=True):
             completion = self.completions[row]
             completion.ids.append(token)

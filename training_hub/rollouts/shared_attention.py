@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from training_hub.algorithms.layout import Tree
-from training_hub.algorithms.scoring import tree_mask
+from training_hub.algorithms.tree_attention import tree_mask
 
 NAME = "training_hub_shared_prompt"
 
@@ -79,10 +79,10 @@ class SharedPromptCache:
             for prompt, path in zip(prompts, paths, strict=True):
                 self._prompts[layer][:, prompt, :, : len(path)] = both[:, :, path]
             if tree.branches and not masks:
-                masks.append(tree_mask(tree, query.device, query.dtype))
+                masks.append(tree_mask(tree, query.device, query.dtype, key.shape[1]))
             key, value = both.repeat_interleave(query.shape[1] // key.shape[1], dim=1).split(1)
             return torch.nn.functional.scaled_dot_product_attention(
-                query, key, value, masks[0] if masks else None, is_causal=not masks, scale=scale
+                query, key, value, attn_mask=masks[0] if masks else None, is_causal=not masks, scale=scale
             )
 
         return attend
