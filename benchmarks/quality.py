@@ -69,6 +69,7 @@ def peer(model: str, rows: list[dict[str, str]], seed: int, folder: str) -> Curv
         pad_to_multiple_of=None,
         logging_steps=1,
         save_strategy="no",
+        disable_tqdm=True,
     )
     set_seed(seed)
     weights, lora = AutoModelForCausalLM.from_pretrained(model, dtype="float32"), {"target_modules": "all-linear"}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.charts import OURS, PEER, PEER_DEFAULTS, chart
 from benchmarks.speed.cells import Cells, Measured
-from benchmarks.speed.work import CPU_MODEL, SCALING, WORK, Work, random_model
+from benchmarks.speed.work import BF16, CPU_MODEL, SCALING, WORK, Work, random_model
 
 Sides = dict[str, Measured]
 DENSE = "our dense step"
@@ -85,6 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", help=f"any of: {', '.join(WORK)}, scaling")
     parser.add_argument("--gpu", action="store_true", help="a random model of 1.2B weights, in bf16, with no download")
+    parser.add_argument("--bf16", action="store_true", help="both sides in bfloat16, for a processor that has it")
     parser.add_argument("--model", help="another model's name or folder")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--peer-rows", type=int, help="rows in each of tuned TRL's passes, to look for a better number")
@@ -96,6 +97,7 @@ def main() -> None:
         parser.error(f"no such work: {', '.join(unknown)}")
     if not args.gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    os.environ[BF16] = "1" if args.gpu or args.bf16 else ""
     rate, chosen, results = matmul_rate(args.gpu), args.work or [*WORK, "scaling"], {}
     print(f"Matrix rate: {rate / 1e9:.0f} GFLOP/s\n")
     print("| Work | training-hub | TRL, tuned | TRL, defaults | Times as fast | Ours in detail |\n" + "|---" * 6 + "|")

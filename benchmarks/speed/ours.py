@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import training_hub as th
-from benchmarks.speed.work import CHATS_PER_STEP, LORA, Work, chats, varied_reward
+from benchmarks.speed.work import BF16, CHATS_PER_STEP, LORA, Work, chats, varied_reward
 from training_hub.backends import registry
 
 
@@ -29,7 +29,7 @@ def train_with_set_lengths(order: Any, link: Any) -> Any:
 
 
 def measure(work: Work, model: str, rows: Any, steps: int, folder: Path, variant: str) -> list[dict[str, float]]:
-    shared = {"model_path": model, "ckpt_output_dir": folder, "learning_rate": 1e-5}
+    shared = {"model_path": model, "ckpt_output_dir": folder, "learning_rate": 1e-5, "bf16": bool(os.getenv(BF16))}
     lora = {"lora_r": LORA["r"], "lora_alpha": LORA["lora_alpha"], "merge": False}
     supervised = {"data_path": chats(), "max_steps": steps, "effective_batch_size": CHATS_PER_STEP}
     if work.kind == "grpo":

@@ -1,5 +1,6 @@
 """TRL's side. The variant "defaults" changes only what a CPU demands. A number is tuned, with so many rows a pass."""
 
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from peft import LoraConfig, OSFConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
-from benchmarks.speed.work import CHATS_PER_STEP, LORA, Work, chats, varied_reward
+from benchmarks.speed.work import BF16, CHATS_PER_STEP, LORA, Work, chats, varied_reward
 from hub_compat.versions import activation_checkpointing
 
 DEFAULT_ROWS = 8
@@ -53,9 +54,10 @@ def _set_lengths(model: Any, work: Work, stop: int, clock: Clock) -> None:
 
 def measure(work: Work, model: str, rows: Any, steps: int, folder: Path, variant: str) -> list[dict[str, float]]:
     on_gpu, tuned, clock = torch.cuda.is_available(), variant != "defaults", Clock()
+    bf16 = bool(os.getenv(BF16))
     tokenizer = AutoTokenizer.from_pretrained(model)
-    weights = AutoModelForCausalLM.from_pretrained(model, dtype=torch.bfloat16 if on_gpu else torch.float32)
-    shared = {"max_steps": steps, "learning_rate": 1e-5, "bf16": on_gpu, "use_cpu": not on_gpu, "save_strategy": "no"}
+    weights = AutoModelForCausalLM.from_pretrained(model, dtype=torch.bfloat16 if bf16 else torch.float32)
+    shared = {"max_steps": steps, "learning_rate": 1e-5, "bf16": bf16, "use_cpu": not on_gpu, "save_strategy": "no"}
     shared |= {"disable_tqdm": True, **(activation_checkpointing(SFTConfig, False) if tuned else {})}
     shared |= {"pad_to_multiple_of": None} if tuned else {}
     at_once = int(variant) if tuned else DEFAULT_ROWS

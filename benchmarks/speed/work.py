@@ -12,6 +12,8 @@ CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPU_SHAPE = {"vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
 LORA = {"r": 16, "lora_alpha": 32}
 CHATS_PER_STEP = 16
+BF16 = "BENCHMARK_BF16"
+"""The variable that tells both sides to train in bfloat16."""
 
 
 @dataclass(frozen=True)

@@ -40,3 +40,12 @@ def test_short_completions_share_a_row_and_long_ones_do_not():
         return len(plan_trees(group, Budget(10**6, 576)))
 
     assert (rows_for(512, 32), rows_for(64, 512)) == (1, 8)
+
+
+def test_on_a_cpu_only_a_shared_prefix_makes_a_long_row():
+    def rows_for(prompts):
+        return len(plan_trees([[*prompt, *[member] * 32] for prompt in prompts for member in range(8)], budget))
+
+    budget = Budget(4096, 576)
+    assert rows_for([[0] * 3000]) == 1
+    assert rows_for([[first] * 256 for first in range(8)]) == 8

@@ -26,12 +26,12 @@ class Budget:
         fixed = overhead * max(1.0, (at_width / self.hidden_size) ** 2)
         return fixed + tokens * (1 + keys / (ATTENTION_PARITY * self.hidden_size))
 
-    def masked_keys(self, tokens: int, longest: int) -> float:
-        """What a token's attention costs, in keys, in a masked row of sequences of up to `longest` tokens."""
+    def tree_keys(self, tokens: int, longest: int) -> float:
+        """What a token's attention costs, in keys, in a tree of sequences of up to `longest` tokens."""
         if self.on_gpu:
             return tokens
-        # The last term is the price of a long row's memory. It keeps rows short unless they have a prefix to share.
-        return min(tokens, longest + BLOCK_TOKENS + tokens / 3)
+        # `tokens` is there as the price of a long row's memory: it keeps rows short unless they share a prefix.
+        return min(tokens, BLOCK_TOKENS + (longest + tokens) / 2)
 
 
 def common_prefix(first: Tokens, second: Tokens) -> int:
@@ -44,13 +44,13 @@ def plan_trees(sequences: Sequence[Tokens], budget: Budget) -> list[list[int]]:
     """Micro-batches, as indices, where each is one `Tree`. Long completions end up alone, since a mask wastes more."""
     order = sorted(range(len(sequences)), key=lambda index: list(sequences[index]))
     shared = [0] + [common_prefix(sequences[a], sequences[b]) for a, b in pairwise(order)]
-    return _plan_rows(order, [len(sequences[index]) for index in order], shared, budget)
+    return _plan_rows(order, [len(sequences[index]) for index in order], shared, budget, budget.tree_keys)
 
 
 def plan_packs(lengths: Sequence[int], budget: Budget) -> list[list[int]]:
     """Micro-batches whose sequences are laid end to end in one row."""
     order = sorted(range(len(lengths)), key=lambda index: lengths[index])
-    return _plan_rows(order, [lengths[index] for index in order], [0] * len(order), budget)
+    return _plan_rows(order, [lengths[index] for index in order], [0] * len(order), budget, lambda tokens, _: tokens)
 
 
 def plan_padded(lengths: Sequence[int], budget: Budget) -> list[list[int]]:
@@ -64,14 +64,16 @@ def plan_padded(lengths: Sequence[int], budget: Budget) -> list[list[int]]:
     return _cheapest_cuts(order, growing, budget)
 
 
-def _plan_rows(order: list[int], lengths: list[int], shared: list[int], budget: Budget) -> list[list[int]]:
+def _plan_rows(
+    order: list[int], lengths: list[int], shared: list[int], budget: Budget, masked_keys: Callable[[int, int], float]
+) -> list[list[int]]:
     def growing(first: int) -> Iterator[tuple[int, float]]:
         tokens = longest = lengths[first]
         yield tokens, tokens / 2  # alone it needs no mask, and causal attention skips half the keys
         for place in range(first + 1, len(order)):
             tokens += lengths[place] - shared[place]
             longest = max(longest, lengths[place])
-            yield tokens, budget.masked_keys(tokens, longest)
+            yield tokens, masked_keys(tokens, longest)
 
     return _cheapest_cuts(order, growing, budget)
 

@@ -8,33 +8,34 @@ import torch
 from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 
-FEW_ROWS = range(5, 65)
+# With few rows, a CPU's product is bound by reading the weights. As a batch of slabs, each stays in a core's cache.
+SLAB = 32
+FEW_ROWS, VERY_FEW_ROWS = 64, 4
 
 
 class _DecodeLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         self.weight, self.bias = weight.detach(), bias
-        self._streams = _can_stream(weight)
+        self._slabs = self.weight.unflatten(0, (-1, SLAB)) if _suits_slabs(weight) else None
 
     def forward(self, inputs: Tensor) -> Tensor:
-        flat = inputs.reshape(-1, inputs.shape[-1])
-        if not self._streams or len(flat) not in FEW_ROWS:
+        slabs, rows = self._slabs, inputs.numel() // inputs.shape[-1]
+        if slabs is None or rows > FEW_ROWS:
             return nn.functional.linear(inputs, self.weight, self.bias)
-        # A product repacks its second operand. With the two swapped that is the rows, and the weights are read once.
-        outputs = torch.ops.mkldnn._linear_pointwise(self.weight, flat, None, "none", [], "").T.contiguous()
-        return (outputs if self.bias is None else outputs.add_(self.bias)).view(*inputs.shape[:-1], -1)
+        repeated = inputs.reshape(rows, -1).expand(slabs.shape[0], -1, -1)
+        if rows > VERY_FEW_ROWS:
+            outputs = torch.bmm(repeated, slabs.mT).transpose(0, 1)
+        else:
+            outputs = torch.bmm(slabs, repeated.mT).permute(2, 0, 1)
+        outputs = outputs.contiguous().view(*inputs.shape[:-1], -1)
+        return outputs if self.bias is None else outputs.add_(self.bias)
 
 
-def _can_stream(weight: Tensor) -> bool:
-    return (
-        weight.is_cpu
-        and weight.dtype == torch.float32
-        and weight.is_contiguous()
-        and not torch.is_autocast_enabled("cpu")
-        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    )
+def _suits_slabs(weight: Tensor) -> bool:
+    # Another BLAS library may run a batch one product at a time.
+    fast_here = weight.is_cpu and torch.backends.mkl.is_available() and not torch.is_autocast_enabled("cpu")
+    return fast_here and weight.dtype == torch.float32 and len(weight) % SLAB == 0
 
 
 def _can_merge(layer: Any) -> bool:
@@ -54,7 +55,7 @@ def _for_decoding(layer: Any) -> _DecodeLinear:
 
 def _replaceable(module: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Module]]:
     for name, child in module.named_children():
-        if _can_merge(child) or (type(child) is nn.Linear and _can_stream(child.weight)):
+        if _can_merge(child) or (type(child) is nn.Linear and _suits_slabs(child.weight)):
             yield module, name, child
         elif not hasattr(child, "base_layer"):
             yield from _replaceable(child)

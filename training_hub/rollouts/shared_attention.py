@@ -59,7 +59,9 @@ class SharedPromptCache:
             device=device,
         )
         lengths = torch.tensor(prompt_lengths, device=device)
-        self._padding = (torch.arange(max(prompt_lengths), device=device) >= lengths[:, None])[:, None, None]
+        past_end = torch.arange(max(prompt_lengths), device=device) >= lengths[:, None]
+        self._padding = torch.where(past_end, -torch.inf, 0.0)[:, None, None]
+        self._in_order = len(self._grid) == len(group_sizes) * self._seats  # whether row n sits in seat n
         self._prompts: dict[int, Tensor] = {}  # layer -> [key or value, prompts, kv heads, longest prompt, dim]
         self._own: dict[int, Tensor] = {}  # layer -> [key or value, completions, kv heads, max_tokens, dim]
         self._length = 0
@@ -98,20 +100,23 @@ class SharedPromptCache:
         keys, values = self._own[layer][:, :rows, :, : self._length]
         keys[:, :, -1:], values[:, :, -1:] = key, value
         queries = (query * scale).reshape(rows, heads, -1, dim)  # the query heads of one kv head act as its tokens
-        on_prompt = (self._by_prompt(queries) @ prompt_keys.mT).masked_fill_(self._padding, -torch.inf)
+        on_prompt = (self._by_prompt(queries) @ prompt_keys.mT).add_(self._padding)
         scores = torch.cat([self._by_row(on_prompt), queries @ keys.mT], dim=-1)
         weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
         from_prompt = self._by_row(self._by_prompt(weights[..., : -self._length]) @ prompt_values)
-        return (from_prompt + weights[..., -self._length :] @ values).view(query.shape)
+        return (from_prompt + weights[..., -self._length :] @ values).reshape(query.shape)
 
     def _by_prompt(self, by_row: Tensor) -> Tensor:
         """[rows, kv heads, repeats, n] -> [prompts, kv heads, seats x repeats, n]"""
         prompts = len(self._padding)
-        grid = by_row.new_zeros(prompts * self._seats, *by_row.shape[1:]).index_copy_(0, self._grid, by_row)
+        grid = by_row
+        if not self._in_order:
+            grid = by_row.new_zeros(prompts * self._seats, *by_row.shape[1:]).index_copy_(0, self._grid, by_row)
         return grid.unflatten(0, (prompts, self._seats)).transpose(1, 2).flatten(2, 3)
 
     def _by_row(self, by_prompt: Tensor) -> Tensor:
-        return by_prompt.unflatten(2, (self._seats, -1)).transpose(1, 2).flatten(0, 1).index_select(0, self._grid)
+        grid = by_prompt.unflatten(2, (self._seats, -1)).transpose(1, 2).flatten(0, 1)
+        return grid if self._in_order else grid.index_select(0, self._grid)
 
     def drop_finished(self, is_open: Sequence[bool]) -> list[int]:
         """Fill the places of finished rows from the end, so that little is copied. Returns each row's old place."""
@@ -125,4 +130,5 @@ class SharedPromptCache:
             for own in self._own.values():
                 own[:, holes, :, : self._length] = own[:, movers, :, : self._length]
         self._grid = self._grid[places]
+        self._in_order &= count == len(is_open)
         return places
