@@ -43,7 +43,7 @@ art: $(INSTALLED)
 	$(BIN)/nox -s art -- tests/backends/art
 
 examples: $(INSTALLED)
-	$(BIN)/pytest -m slow tests/test_examples.py
+	$(BIN)/pytest -m slow tests/test_examples.py tests/test_peer_calls.py
 
 wheel: $(INSTALLED)
 	$(BIN)/pytest -m slow tests/test_installed.py::test_wheel

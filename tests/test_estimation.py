@@ -17,7 +17,7 @@ def estimate(tmp_path_factory):
     return lambda method, **changes: th.estimate(method, **defaults | changes)
 
 
-@pytest.mark.parametrize(("method", "bytes_per_weight"), [("SFT", 18), ("lora", 2), ("qlora", 0.75)])
+@pytest.mark.parametrize(("method", "bytes_per_weight"), [("SFT", 18), ("lora", 2), ("lora_sft", 2), ("qlora", 0.75)])
 def test_with_few_tokens_the_weights_and_optimiser_dominate(estimate, method, bytes_per_weight):
     low, expected, high = estimate(method)
     assert 0 < low < expected < high

@@ -9,7 +9,7 @@ from training_hub.settings.calls import CALLS
 if TYPE_CHECKING:
     from training_hub.algorithms.memory import Footprint
 
-METHODS = {"sft": "sft", "osft": "osft", "osft-e": "osft", "lora": "lora", "qlora": "qlora"}
+METHODS = {"sft": "sft", "osft": "osft", "osft-e": "osft", "lora": "lora", "lora_sft": "lora", "qlora": "qlora"}
 LOW, HIGH = 0.85, 1.25
 GIB = 2**30
 

@@ -97,6 +97,15 @@ def test_held_out_prompts_are_scored_and_never_trained_on(tiny_llama, tmp_path):
     result = train_here("grpo", tiny_llama, tmp_path, steps=None, num_epochs=2, **settings)
     assert result["reward_history"] == [1, 1]
     assert [(row["step"], row["eval_reward"]) for row in result["eval_history"]] == [(0, 3.5), (2, 3.5)]
+    assert result["eval_history"][0]["eval_reward_error"] == pytest.approx(0.5)
+
+
+def test_a_reward_that_takes_text_for_turns_is_told_so(tiny_llama, tmp_path):
+    def pasted(completions, **_):
+        return [len(completion[0]["content"]) for completion in completions]
+
+    with pytest.raises(RewardError, match="For other rows it is a string"):
+        train_here("grpo", tiny_llama, tmp_path, reward_fn=pasted, temperature=2, max_tokens=12)
 
 
 def test_a_failed_evaluation_does_not_lose_the_training(tiny_llama, tmp_path):

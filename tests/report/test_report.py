@@ -60,6 +60,13 @@ def test_the_verdict(figure, training, held_out, word):
     assert judge(figure, training, held_out).word == word
 
 
+@pytest.mark.parametrize(
+    ("errors", "word"), [([0.05, 0.05], "Yes"), ([0.1, 0.2], "Unclear"), ([None, None], "Unclear")]
+)
+def test_a_held_out_gain_must_exceed_its_noise(errors, word):
+    assert judge("reward", [], [0.2, 0.5], errors).word == word
+
+
 def test_a_long_curve_is_thinned_to_fill_the_chart():
     line = curve("x", [(step, step) for step in range(1, 10_001)]).line
     assert (len(line) <= 300, line[0], line[-1]) == (True, (0, 100), (100, 0))

@@ -19,7 +19,14 @@ from training_hub.backends.keeper import Keeper
 from training_hub.backends.loop import StepLoop, trainer_arguments
 from training_hub.backends.policy import Policy
 from training_hub.backends.ranks import Ranks
-from training_hub.backends.rounds import Collector, Group, completion_rows, reward_figures, sampling_figures
+from training_hub.backends.rounds import (
+    Collector,
+    Group,
+    completion_rows,
+    reward_figures,
+    sampling_figures,
+    standard_error,
+)
 from training_hub.backends.signal_watch import SignalWatch
 from training_hub.backends.vllm_sampling import VllmPlan
 from training_hub.backends.work_order import WorkOrder
@@ -76,7 +83,9 @@ class Rounds:
         figures = self._describe(groups)
         examples = [row for group in groups[:EXAMPLES_KEPT] for row in completion_rows(self._journal.step, group)]
         parts = {f"eval_{name}": value for name, value in figures.items() if name.startswith(("reward/", "unscored"))}
-        return {"eval_reward": figures["mean_reward"], **parts, "examples": examples}
+        mine = [reward for group in groups for reward in group.rewards]
+        error = standard_error([reward for part in self._ranks.gather(mine) for reward in part])
+        return {"eval_reward": figures["mean_reward"], "eval_reward_error": error, **parts, "examples": examples}
 
 
 def per_token_figures(sums: Counter[str]) -> dict[str, float]:

@@ -56,4 +56,5 @@ def prepare_splits(
     if kept == len(rows):
         journal.warn(f"n_train={n_train} takes all {len(rows)} rows, so none is left for n_val.")
         return Split(data, rows), None
+    journal.notice(f"{len(rows) - kept} of the {len(rows)} rows are held out.")
     return Split(data, sorted(order[:kept])), Split(data, sorted(order[kept:]))

@@ -77,6 +77,8 @@ class Trainee:
     def load(self, on_progress: Callable[[], None], *, resuming: bool) -> Any:
         """When `resuming`, OSFT's bases come from the checkpoint: a second decomposition may flip their signs."""
         model = self.source.skeleton(self.dtype) if self.sharded else self.load_plain()
+        # Packed rows have no padding and so no mask, but GPT-2 takes their last end-of-text token for padding.
+        model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None
         if isinstance(self.settings, OsftSettings):
             osft.constrain(model, self._osft, self.settings.unfreeze_rank_ratio)
         if self.sharded:

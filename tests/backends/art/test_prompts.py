@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from tests.support.peer_calls import run_peer_call
 from tests.support.runs import largest_difference, train_here
-from tests.support.tiny import read_jsonl
+from tests.support.tiny import read_jsonl, save_tiny
 from training_hub import TrainingHubCallback
 from training_hub.errors import ResumeError
 
@@ -74,3 +75,8 @@ def test_another_runs_art_folder_is_left_alone(tiny_llama, tmp_path):
     with pytest.raises(ResumeError, match="another run's model"):
         train_here("grpo", tiny_llama, tmp_path / "out", backend="art", **names)
     assert theirs.is_dir()
+
+
+def test_the_call_from_the_peers_readme_runs(tmp_path):
+    result = run_peer_call("art", save_tiny(tmp_path / "model"), tmp_path)
+    assert (result["steps"], result["backend"], result["reward_history"]) == (1, "art", [0])

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from tests.support.isolated import isolated, needs, steady_ray
+from tests.support.peer_calls import run_peer_call
 from tests.support.runs import QUESTIONS, largest_difference, small, train_here
 from tests.support.tiny import read_jsonl
 from tests.support.vllm_bench import save_servable
@@ -90,3 +91,13 @@ def test_resumed_on_two_workers_of_an_existing_cluster_verl_reaches_the_built_in
     assert largest_difference(verl["checkpoint_path"], tmp_path / "model") > 1e-3
     assert {"gcs_server", "raylet"} <= set(still_running)
     assert not [name for name in still_running if name.startswith("VLLM")]
+
+
+def call_as_the_peer_does(folder):
+    steady_ray(folder)
+    return run_peer_call("verl", save_servable(folder / "model"), folder)
+
+
+def test_the_call_from_the_peers_readme_runs(tmp_path):
+    result = isolated(call_as_the_peer_does, tmp_path)
+    assert (result["steps"], result["backend"], result["reward_history"]) == (1, "verl", [0])

@@ -19,6 +19,11 @@ from training_hub.rollouts.rewards.forms import Sample
 from training_hub.rollouts.rewards.limits import Limits
 from training_hub.rollouts.rewards.packing import Reward
 
+TEXT_NOT_TURNS = (
+    "\nIf the reward reads completion[0]['content']: a completion is a list of turns only where the row's prompt is "
+    "one. For other rows it is a string, so use it as it is."
+)
+
 
 @dataclass(frozen=True)
 class Score:
@@ -116,4 +121,5 @@ def require_some_success(scores: Sequence[Score]) -> None:
     """Stops a run in which a reward failed on every sample of a step."""
     if scores and all(score.error for score in scores):
         commonest, _ = Counter(score.error for score in scores).most_common(1)[0]
-        raise RewardError(f"The reward failed on all {len(scores)} completions of a step. {commonest}")
+        hint = TEXT_NOT_TURNS if "string indices must be integers" in str(commonest) else ""
+        raise RewardError(f"The reward failed on all {len(scores)} completions of a step. {commonest}{hint}")
