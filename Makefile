@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs site incidents integration art examples wheel installed
-.PHONY: prove oldest old-scripts engines test-gpu bench faults
+.PHONY: prove oldest old-scripts engines test-gpu bench quality faults
 
 demo: $(INSTALLED)
 	$(BIN)/training-hub demo
@@ -72,6 +72,10 @@ test-gpu: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(BENCH)
+
+quality: $(INSTALLED)
+	$(BIN)/python -m benchmarks.quality
+	$(BIN)/python -m benchmarks.retention
 
 faults: $(INSTALLED)
 	$(BIN)/python -m benchmarks.kills

@@ -1,7 +1,7 @@
 """How much of task A is left once task B is learnt, with full SFT, LoRA and OSFT.
 
-Each task is a list of made-up facts. Every method starts from the same model that knows A, and stops at the same loss
-on B. Run `python -m benchmarks.retention [--plot FILE]`.
+Each task is a list of made-up facts. Every method starts from the same model that knows A, and stops one step after its
+loss on B falls below the same mark. Run `python -m benchmarks.retention [--plot FILE]`.
 """
 
 import argparse
@@ -53,6 +53,8 @@ def learn(call: Any, model: str, rows: Rows, folder: Path, rate: float, **option
     until = UntilLearnt()
     schedule = {"learning_rate": rate, "lr_scheduler": "constant", "warmup_steps": 0, "max_steps": MOST_STEPS}
     result = call(model, rows, folder, effective_batch_size=FACTS, callbacks=until, **schedule, **options)
+    if until.steps == MOST_STEPS:
+        raise SystemExit(f"{call.__name__} at {rate:g} did not learn its task, so what it kept would mean nothing.")
     return result["checkpoint_path"], until.steps
 
 
@@ -75,17 +77,18 @@ def main() -> None:
     args = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     first, second = facts(tokenizer, "lives in", CITIES, 0), facts(tokenizer, "is a", JOBS, 1)
-    prose = tokenizer.encode(" ".join(Path(__file__).parents[1].joinpath("LICENSE").read_text().split()))[:512]
-    tasks, kept = (second, first, [{"input_ids": prose, "labels": prose}]), {}
+    licence = tokenizer.encode(" ".join(Path(__file__).parents[1].joinpath("LICENSE").read_text().split()))[:512]
+    tasks, kept = (second, first, [{"input_ids": licence, "labels": licence}]), {}
 
     def report(title: str, path: str, steps: int) -> float:
         model = AutoModelForCausalLM.from_pretrained(path, dtype="float32")
-        (b, b_loss), (a, a_loss), (_, prose_loss) = (recall(model, rows) for rows in tasks)
-        print(f"| {title} | {steps} | {b:.0%}, {b_loss:.2f} | {a:.0%}, {a_loss:.2f} | {prose_loss:.2f} |", flush=True)
+        (b, b_loss), (a, a_loss), (_, licence_loss) = (recall(model, rows) for rows in tasks)
+        print(f"| {title} | {steps} | {b:.0%}, {b_loss:.2f} | {a:.0%}, {a_loss:.2f} | {licence_loss:.2f} |", flush=True)
         return 100 * a
 
-    print("| Method, learning rate | Steps | B: right, loss | A: right, loss | Loss on prose |\n" + "|---" * 5 + "|")
+    print("| Method, learning rate | Steps | B: right, loss | A: right, loss | Loss on LICENSE |\n" + "|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as scratch:
+        report("The starting model", args.model, 0)
         knows_first, steps = learn(th.sft, args.model, first, Path(scratch), 1e-4)
         report("After A", knows_first, steps)
         for name, call, options, rates in METHODS:

@@ -5,6 +5,7 @@ Run `make bench`, or `python -m benchmarks.speed [OPTION ...] [WORK ...]`, on a 
 
 import argparse
 import os
+import re
 import statistics
 import tempfile
 import time
@@ -88,9 +89,18 @@ def main() -> None:
     parser.add_argument("--bf16", action="store_true", help="both sides in bfloat16, for a processor that has it")
     parser.add_argument("--model", help="another model's name or folder")
     parser.add_argument("--steps", type=int)
-    parser.add_argument("--peer-rows", type=int, help="rows in each of tuned TRL's passes, to look for a better number")
+    parser.add_argument(
+        "--peer-rows",
+        type=int,
+        choices=(1, 2, 4, 8, 16),
+        help="rows in each of tuned TRL's passes, to look for a better number",
+    )
     parser.add_argument("--tuned-only", action="store_true", help="leave out TRL's defaults")
-    parser.add_argument("--keep", type=Path, help="a folder for finished cells, from which a stopped run goes on")
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        help="a folder for finished cells, from which a stopped run goes on; empty it when the code changes",
+    )
     parser.add_argument("--plot", type=Path, help="an image file to draw")
     args = parser.parse_args()
     if unknown := set(args.work) - {*WORK, "scaling"}:
@@ -103,7 +113,8 @@ def main() -> None:
     print("| Work | training-hub | TRL, tuned | TRL, defaults | Times as fast | Ours in detail |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         model = args.model or (random_model(Path(scratch, "model")) if args.gpu else CPU_MODEL)
-        cells = Cells(model, args.keep or Path(scratch))
+        setting = re.sub(r"\W", "-", f"{args.model or 'usual'} gpu={args.gpu} bf16={args.bf16}")
+        cells = Cells(model, (args.keep or Path(scratch)) / setting)
         cells.kept.mkdir(parents=True, exist_ok=True)
         for name in (name for name in chosen if name != "scaling"):
             results[name] = measure_sides(cells, name, args)

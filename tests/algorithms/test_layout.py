@@ -49,3 +49,5 @@ def test_on_a_cpu_only_a_shared_prefix_makes_a_long_row():
     budget = Budget(4096, 576)
     assert rows_for([[0] * 3000]) == 1
     assert rows_for([[first] * 256 for first in range(8)]) == 8
+    for plan in (plan_packs, plan_padded):
+        assert max(map(len, plan([64] * 200, budget))) * 64 <= 1024

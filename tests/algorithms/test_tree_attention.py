@@ -43,6 +43,10 @@ def test_blocks_are_run_again_under_activation_checkpointing(blocks_run):
     assert len(blocks_run) == 2 * len(batches) * model.config.num_hidden_layers
 
 
+def test_a_stray_count_of_key_heads_is_not_believed():
+    compare_with_oracle(lively_model("gpt2", num_key_value_heads=2))
+
+
 def test_eager_attention_takes_the_whole_mask(blocks_run):
     model = lively_model("llama")
     model.set_attn_implementation("eager")

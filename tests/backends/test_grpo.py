@@ -97,7 +97,7 @@ def test_held_out_prompts_are_scored_and_never_trained_on(tiny_llama, tmp_path):
     result = train_here("grpo", tiny_llama, tmp_path, steps=None, num_epochs=2, **settings)
     assert result["reward_history"] == [1, 1]
     assert [(row["step"], row["eval_reward"]) for row in result["eval_history"]] == [(0, 3.5), (2, 3.5)]
-    assert result["eval_history"][0]["eval_reward_error"] == pytest.approx(0.5)
+    assert [row["rewards"] for row in read_jsonl(tmp_path / "eval_metrics.jsonl")] == [[3, 4], [3, 4]]
 
 
 def test_a_reward_that_takes_text_for_turns_is_told_so(tiny_llama, tmp_path):

@@ -61,10 +61,19 @@ def test_the_verdict(figure, training, held_out, word):
 
 
 @pytest.mark.parametrize(
-    ("errors", "word"), [([0.05, 0.05], "Yes"), ([0.1, 0.2], "Unclear"), ([None, None], "Unclear")]
+    ("right", "prompts", "word", "is_remarked"),
+    [
+        ((6, 12), 20, "Yes", False),
+        ((6, 7), 20, "Unclear", False),
+        ((0, 1), 1, "Unclear", False),
+        ((6, 13, 12), 20, "Yes", False),
+        ((0, 19, 9), 20, "Yes", True),
+    ],
 )
-def test_a_held_out_gain_must_exceed_its_noise(errors, word):
-    assert judge("reward", [], [0.2, 0.5], errors).word == word
+def test_a_held_out_change_must_exceed_its_noise(right, prompts, word, is_remarked):
+    by_prompt = [[1.0] * count + [0.0] * (prompts - count) for count in right]
+    verdict = judge("reward", [], [count / prompts for count in right], by_prompt)
+    assert (verdict.word, "shorter run" in verdict.reason) == (word, is_remarked)
 
 
 def test_a_long_curve_is_thinned_to_fill_the_chart():

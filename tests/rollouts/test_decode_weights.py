@@ -16,3 +16,9 @@ def test_any_number_of_rows_gives_the_layers_own_result(shape):
         actual = model(inputs)
     assert list(model) == layers
     assert_close(actual, model(inputs), 1e-5)
+
+
+def test_an_expert_may_get_no_rows():
+    model = nn.Sequential(nn.Linear(24, 96))
+    with decode_weights(model):
+        assert model(torch.zeros(0, 24)).shape == (0, 96)

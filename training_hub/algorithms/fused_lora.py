@@ -35,7 +35,7 @@ def _forward(layer: Any, inputs: Tensor) -> Tensor:
     down, up = layer.lora_A[adapter].weight, layer.lora_B[adapter].weight
     flat = inputs.reshape(-1, inputs.shape[-1])
     outputs = _FusedLora.apply(flat, layer.weight, layer.bias, down, up, layer.scaling[adapter])
-    return outputs.view(*inputs.shape[:-1], -1)
+    return outputs.view(*inputs.shape[:-1], len(up))
 
 
 def _is_plain(layer: Any) -> bool:

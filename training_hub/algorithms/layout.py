@@ -59,7 +59,8 @@ def plan_padded(lengths: Sequence[int], budget: Budget) -> list[list[int]]:
 
     def growing(first: int) -> Iterator[tuple[int, float]]:
         longest = lengths[order[first]]
-        return ((rows * longest, longest / 2) for rows in count(1))
+        # On a CPU, a large batch pays for its memory as a long tree does.
+        return ((rows * longest, longest / 2 * (1 if budget.on_gpu else rows)) for rows in count(1))
 
     return _cheapest_cuts(order, growing, budget)
 

@@ -39,6 +39,9 @@ class MicroBatch:
 class Scorer:
     def __init__(self, model: Any, budget: Budget, temperature: float) -> None:
         self._config = model.config
+        # GPT-2 has no grouped heads, whatever its config says.
+        grouped = any(hasattr(module, "num_key_value_groups") for module in model.modules())
+        self._kv_heads = getattr(model.config, "num_key_value_heads", None) if grouped else None
         self._embedding = model.get_input_embeddings()
         self._head = Head(model)
         self._budget = budget
@@ -62,8 +65,7 @@ class Scorer:
             tree = build_tree([member.inputs for member in members])
             inputs = {"input_ids": tensor([tree.tokens]), "position_ids": tensor([tree.positions])}
             if tree.branches:
-                kv_heads = getattr(self._config, "num_key_value_heads", None)
-                inputs["attention_mask"] = tree_mask(tree, device, self._embedding.weight.dtype, kv_heads)
+                inputs["attention_mask"] = tree_mask(tree, device, self._embedding.weight.dtype, self._kv_heads)
             places = [
                 (0, path[at - 1]) for member, path in zip(members, tree.paths, strict=True) for at in member.trained
             ]

@@ -19,14 +19,7 @@ from training_hub.backends.keeper import Keeper
 from training_hub.backends.loop import StepLoop, trainer_arguments
 from training_hub.backends.policy import Policy
 from training_hub.backends.ranks import Ranks
-from training_hub.backends.rounds import (
-    Collector,
-    Group,
-    completion_rows,
-    reward_figures,
-    sampling_figures,
-    standard_error,
-)
+from training_hub.backends.rounds import Collector, Group, completion_rows, reward_figures, sampling_figures
 from training_hub.backends.signal_watch import SignalWatch
 from training_hub.backends.vllm_sampling import VllmPlan
 from training_hub.backends.work_order import WorkOrder
@@ -83,9 +76,10 @@ class Rounds:
         figures = self._describe(groups)
         examples = [row for group in groups[:EXAMPLES_KEPT] for row in completion_rows(self._journal.step, group)]
         parts = {f"eval_{name}": value for name, value in figures.items() if name.startswith(("reward/", "unscored"))}
-        mine = [reward for group in groups for reward in group.rewards]
-        error = standard_error([reward for part in self._ranks.gather(mine) for reward in part])
-        return {"eval_reward": figures["mean_reward"], "eval_reward_error": error, **parts, "examples": examples}
+        mine = {row: group.rewards[0] for (_, row), group in zip(prompts, groups, strict=True)}
+        by_row = {row: reward for part in self._ranks.gather(mine) for row, reward in part.items()}
+        rewards = [by_row[row] for row in split.rows]
+        return {"eval_reward": figures["mean_reward"], **parts, "examples": examples, "rewards": rewards}
 
 
 def per_token_figures(sums: Counter[str]) -> dict[str, float]:

@@ -87,11 +87,6 @@ def reward_figures(groups: Sequence[Sequence[Score]]) -> dict[str, Any]:
     return figures
 
 
-def standard_error(rewards: Sequence[float | None]) -> float | None:
-    scored = [reward for reward in rewards if reward is not None]
-    return statistics.stdev(scored) / len(scored) ** 0.5 if len(scored) > 1 else None
-
-
 def sampling_figures(completions: Sequence[tuple[int, float, bool]]) -> dict[str, float]:
     """From each completion's (length, summed entropy, whether it was cut off)."""
     lengths, entropies, truncated = zip(*completions, strict=True)

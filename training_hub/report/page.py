@@ -90,8 +90,8 @@ def write_report(ckpt_output_dir: str | Path, error: str | None = None) -> Path:
     rows, evaluations = list(folder.metrics.rows()), list(folder.evaluations.rows())
     figure, key = ("reward", "mean_reward") if "grpo" in run["identity"]["call"] else ("loss", "loss")
     held_out = _points(evaluations, f"eval_{figure}")
-    scored = [row for row in evaluations if row.get("eval_reward") is not None]
-    errors = [row.get("eval_reward_error", 0.0) for row in scored[:1] + scored[-1:]]
+    by_step = {row["step"]: row.get("rewards", ()) for row in evaluations}
+    by_prompt = [by_step[step] for step, _ in held_out]
     titles = _titles(rows)
     series = {name: points for name in titles if (points := _points(rows, name))}
     warnings = list(dict.fromkeys(row["warning"] for row in folder.warnings.rows()))
@@ -105,7 +105,7 @@ def write_report(ckpt_output_dir: str | Path, error: str | None = None) -> Path:
         result=result,
         error=error,
         last=rows[-1] if rows else None,
-        verdict=judge(figure, [value for _, value in series.get(key, ())], [value for _, value in held_out], errors),
+        verdict=judge(figure, [value for _, value in series.get(key, ())], [value for _, value in held_out], by_prompt),
         curves=[curve(titles[name], points, held_out if name == key else ()) for name, points in series.items()],
         examples=list(zip(*(evaluations[at].get("examples", ()) for at in (0, -1)), strict=False))
         if evaluations[1:]

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 FEWEST_STEPS = 6
 STANDARD_ERRORS = 2
 SETBACK = 0.1  # the share of its best gain that a run may give back without remark
+Rewards = Sequence[float | None]
+"""One evaluation's reward for each held-out prompt."""
 
 
 @dataclass(frozen=True)
@@ -16,26 +18,35 @@ class Verdict:
     reason: str
 
 
-def judge(
-    figure: str, training: Sequence[float], held_out: Sequence[float], errors: Sequence[float | None] = ()
-) -> Verdict:
-    """`figure` is "reward" or "loss". Held-out data decides where there is some; else the training curve's two ends.
+def _noise(first: Rewards, second: Rewards) -> float:
+    """Of the change between two evaluations, which score the same prompts. 0 where their rewards were not kept."""
+    if not (first and second):
+        return 0.0
+    changes = [b - a for a, b in zip(first, second, strict=False) if a is not None and b is not None]
+    return STANDARD_ERRORS * statistics.stdev(changes) / math.sqrt(len(changes)) if len(changes) > 1 else math.inf
 
-    `errors` are the standard errors of the first and last held-out score, where known. None is that of a single row.
-    """
+
+def _judge_held_out(figure: str, sign: int, scores: Sequence[float], by_prompt: Sequence[Rewards]) -> Verdict:
+    before, after = scores[0], scores[-1]
+    gain = sign * (after - before)
+    word = "Yes" if gain > 0.01 * abs(before) else "No"
+    reason = f"On held-out data, the {figure} went from {before:.3g} to {after:.3g}."
+    if word == "Yes" and gain <= _noise(by_prompt[0], by_prompt[-1]):
+        word, reason = "Unclear", reason + " With so few prompts, that is within the noise; hold out more."
+    at = max(range(1, len(scores)), key=lambda index: sign * scores[index])
+    best_gain, setback = sign * (scores[at] - before), sign * (scores[at] - after)
+    if best_gain > 0 and setback > max(SETBACK * best_gain, _noise(by_prompt[at], by_prompt[-1])):
+        reason += f" It was better on the way, at {scores[at]:.3g}, so a shorter run may give a better model."
+    return Verdict(word, reason)
+
+
+def judge(
+    figure: str, training: Sequence[float], held_out: Sequence[float], by_prompt: Sequence[Rewards] = ()
+) -> Verdict:
+    """`figure` is "reward" or "loss". Held-out data decides where there is some; else the training curve's two ends."""
     sign = 1 if figure == "reward" else -1
     if len(held_out) > 1:
-        before, after = held_out[0], held_out[-1]
-        gain = sign * (after - before)
-        word = "Yes" if gain > 0.01 * abs(before) else "No"
-        reason = f"On held-out data, the {figure} went from {before:.3g} to {after:.3g}."
-        noise = STANDARD_ERRORS * math.hypot(*(math.inf if error is None else error for error in errors))
-        if word == "Yes" and gain <= noise:
-            word, reason = "Unclear", reason + " With so few prompts, that is within the noise; hold out more."
-        best = max(held_out[1:], key=lambda value: sign * value)
-        if sign * (best - before) > 0 and sign * (best - after) > SETBACK * sign * (best - before):
-            reason += f" It was better on the way, at {best:.3g}, so a shorter run may give a better model."
-        return Verdict(word, reason)
+        return _judge_held_out(figure, sign, held_out, by_prompt or [()] * len(held_out))
     if len(training) < FEWEST_STEPS:
         return Verdict("Too early to say", f"It takes {FEWEST_STEPS} steps or held-out data to tell.")
     third = len(training) // 3

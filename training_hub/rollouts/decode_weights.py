@@ -21,7 +21,7 @@ class _DecodeLinear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         slabs, rows = self._slabs, inputs.numel() // inputs.shape[-1]
-        if slabs is None or rows > FEW_ROWS:
+        if slabs is None or not 0 < rows <= FEW_ROWS:
             return nn.functional.linear(inputs, self.weight, self.bias)
         repeated = inputs.reshape(rows, -1).expand(slabs.shape[0], -1, -1)
         if rows > VERY_FEW_ROWS:
