@@ -52,7 +52,8 @@ def learn(call: Any, model: str, rows: Rows, folder: Path, rate: float, **option
     """Each step takes all the facts, so its loss is the skill. Returns the model and the number of steps."""
     until = UntilLearnt()
     schedule = {"learning_rate": rate, "lr_scheduler": "constant", "warmup_steps": 0, "max_steps": MOST_STEPS}
-    result = call(model, rows, folder, effective_batch_size=FACTS, callbacks=until, **schedule, **options)
+    paths = {"model_path": model, "data_path": rows, "ckpt_output_dir": folder}
+    result = call(**paths, effective_batch_size=FACTS, callbacks=until, **schedule, **options)
     if until.steps == MOST_STEPS:
         raise SystemExit(f"{call.__name__} at {rate:g} did not learn its task, so what it kept would mean nothing.")
     return result["checkpoint_path"], until.steps
@@ -68,6 +69,15 @@ def recall(model: Any, rows: Rows) -> tuple[float, float]:
         right += output.logits[0, :-1].argmax(-1)[trained].equal(ids[0, 1:][trained])
         losses.append(output.loss.item())
     return right / len(rows), sum(losses) / len(rows)
+
+
+def plot(kept: dict[tuple[str, float], float], path: Path) -> None:
+    with chart(path) as (axes,):
+        for name, _, _, rates in METHODS:
+            bars = axes.bar([f"{name.split(',')[0]}\n{r:g}" for r in rates], [kept[name, r] for r in rates])
+            axes.bar_label(bars, fmt="%.0f")
+            bars.set_label(name)
+        axes.set(ylabel="Facts of A kept, %", xlabel="Method and learning rate", ylim=(0, 135))
 
 
 def main() -> None:
@@ -97,12 +107,7 @@ def main() -> None:
                     trained = learn(call, knows_first, second, Path(folder), rate, **options)
                     kept[name, rate] = report(f"{name}, {rate:g}", *trained)
     if args.plot:
-        with chart(args.plot) as (axes,):
-            for name, _, _, rates in METHODS:
-                bars = axes.bar([f"{name.split(',')[0]}\n{r:g}" for r in rates], [kept[name, r] for r in rates])
-                axes.bar_label(bars, fmt="%.0f")
-                bars.set_label(name)
-            axes.set(ylabel="Facts of A kept, %", xlabel="Method and learning rate", ylim=(0, 135))
+        plot(kept, args.plot)
 
 
 if __name__ == "__main__":

@@ -44,4 +44,5 @@ def test_wheel(tiny_llama, tmp_path):
 
 
 def test_git_url(tiny_llama, tmp_path):
-    install_and_use(f"training-hub @ git+{ROOT.as_uri()}", tiny_llama, tmp_path)
+    # With a host, since the pip that comes with Python 3.11 refuses a named requirement whose URL has none.
+    install_and_use(f"training-hub @ git+file://localhost{ROOT.as_posix()}", tiny_llama, tmp_path)
