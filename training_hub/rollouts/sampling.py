@@ -59,7 +59,8 @@ class Draws:
         shifted, weights, spare = self._scratch[:, : len(rows)]
         shifted.copy_(logits).sub_(shifted.amax(-1, keepdim=True)).div_(temperature or 1.0).clamp_(min=-1e4)
         totals = torch.exp(shifted, out=weights).sum(-1)
-        entropies = totals.log() - torch.mul(weights, shifted, out=spare).sum(-1) / totals
+        log_totals = totals.log()
+        entropies = log_totals - torch.mul(weights, shifted, out=spare).sum(-1) / totals
         if not entropies.isfinite().all():
             raise FloatingPointError("The model's logits are not finite")
         if temperature:
@@ -70,7 +71,7 @@ class Draws:
             tokens = shifted.argmax(-1, keepdim=True)
         self._length += 1
         ids: list[int] = tokens.flatten().tolist()
-        chosen = (shifted.gather(-1, tokens).flatten() - totals.log()).tolist()
+        chosen = (shifted.gather(-1, tokens).flatten() - log_totals).tolist()
         for row, token, logprob, entropy in zip(rows, ids, chosen, entropies.tolist(), strict=True):
             completion = self.completions[row]
             completion.ids.append(token)

@@ -61,7 +61,6 @@ class SharedPromptCache:
         lengths = torch.tensor(prompt_lengths, device=device)
         past_end = torch.arange(max(prompt_lengths), device=device) >= lengths[:, None]
         self._padding = torch.where(past_end, -torch.inf, 0.0)[:, None, None]
-        self._in_order = len(self._grid) == len(group_sizes) * self._seats  # whether row n sits in seat n
         self._prompts: dict[int, Tensor] = {}  # layer -> [key or value, prompts, kv heads, longest prompt, dim]
         self._own: dict[int, Tensor] = {}  # layer -> [key or value, completions, kv heads, max_tokens, dim]
         self._length = 0
@@ -106,6 +105,11 @@ class SharedPromptCache:
         from_prompt = self._by_row(self._by_prompt(weights[..., : -self._length]) @ prompt_values)
         return (from_prompt + weights[..., -self._length :] @ values).reshape(query.shape)
 
+    @property
+    def _in_order(self) -> bool:
+        """Whether row n sits in seat n. Rows move only when one leaves, so a full grid is in order."""
+        return len(self._grid) == len(self._padding) * self._seats
+
     def _by_prompt(self, by_row: Tensor) -> Tensor:
         """[rows, kv heads, repeats, n] -> [prompts, kv heads, seats x repeats, n]"""
         prompts = len(self._padding)
@@ -130,5 +134,4 @@ class SharedPromptCache:
             for own in self._own.values():
                 own[:, holes, :, : self._length] = own[:, movers, :, : self._length]
         self._grid = self._grid[places]
-        self._in_order &= count == len(is_open)
         return places
