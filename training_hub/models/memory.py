@@ -18,6 +18,8 @@ HOLES = 0.2
 # Beyond these, a larger micro-batch is no faster. On a CPU, only a long shared prompt is given a row of this size.
 AMPLE_TOKENS = {"cpu": 4096, "cuda": 16384}
 FEWEST_TOKENS = 256
+# Of the memory that is left, what sampling may take. A CPU shares its memory with every other program.
+SAMPLING_SHARE = {"cpu": 0.5, "cuda": 0.8}
 GIB = 2**30
 
 
@@ -32,12 +34,26 @@ class Footprint:
     """Of weights and gradients, while a pass runs."""
     per_token: int
     logits: int
+    between_steps: int
+    """What stays while a GRPO run samples: weights, the optimiser's state and DDP's buckets."""
 
     def peak(self, tokens: int) -> int:
         return PROCESS_BYTES + self.weights + self.optimiser + self.copies + self.logits + tokens * self.per_token
 
     def tokens_that_fit(self, memory: int, device: str) -> int:
         return max(FEWEST_TOKENS, min(int(0.7 * (memory - self.peak(0)) / self.per_token), AMPLE_TOKENS[device]))
+
+    def room_to_sample(self, memory: int, device: str) -> int:
+        return max(0, int(SAMPLING_SHARE[device] * (memory - PROCESS_BYTES - self.between_steps)))
+
+
+def kv_bytes_per_token(text_config: Any, itemsize: int) -> int:
+    """Keys and values in all layers. A layer with a window, a recurrent state or a shared cache takes less."""
+    heads = int(np.max(getattr(text_config, "num_attention_heads", None) or 1))  # some list them by layer
+    kept = int(np.max(getattr(text_config, "num_key_value_heads", None) or heads))
+    size = int(np.max(getattr(text_config, "head_dim", None) or getattr(text_config, "hidden_size", 4096) // heads))
+    key, value = (getattr(text_config, name, None) or size for name in ("qk_head_dim", "v_head_dim"))
+    return int(getattr(text_config, "num_hidden_layers", 32) * kept * (key + value) * itemsize)
 
 
 def footprint(
@@ -76,11 +92,17 @@ def footprint(
     copies += sum(adapted) / (depth if checkpointing else 1)
     if sharded:
         copies += 2 * head.weight.nbytes + 2 * weights / depth  # what is gathered at one time
-    elif processes > 1:
-        copies += trained  # DDP's buckets
+    buckets = trained if processes > 1 and not sharded else 0  # DDP's
     shards = processes if sharded else 1
     weights *= 2 if reference_copy else 1
-    return Footprint(int(weights / shards), 3 * trained // shards, int(copies), int(per_token * SLACK), logits)
+    return Footprint(
+        weights=int(weights / shards),
+        optimiser=3 * trained // shards,
+        copies=int(copies + buckets),
+        per_token=int(per_token * SLACK),
+        logits=logits,
+        between_steps=int((weights + 2 * trained) / shards + buckets),
+    )
 
 
 def _kept_per_block(config: Any, width: int) -> int:

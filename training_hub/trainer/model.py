@@ -82,6 +82,8 @@ class TrainableModel:
         device, width = ranks.device.type, outline.get_input_embeddings().weight.shape[1]
         tokens = settings.max_tokens_per_gpu or self.footprint.tokens_that_fit(ranks.device_memory(), device)
         self.budget = Budget(tokens, width, ranks.on_gpu)
+        self.sampling_bytes = self.footprint.room_to_sample(ranks.device_memory(), device)
+        """For the sampler's cache, its logits and any copy of the weights, autocast's included. It may be 0."""
         self.module: Any = None
         self._base: Any = None
         self._find_tokens: Callable[[Any], list[int]] = lambda _: []
