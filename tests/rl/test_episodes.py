@@ -60,8 +60,8 @@ def play(model, tmp_path, monkeypatch):
     def run(*scripts, **changes):
         sampler = Scripted(scripts)
         monkeypatch.setattr(grpo, "builtin_sampler", lambda _: sampler)
-        monkeypatch.setattr(grpo, "BuiltinSampler", Scripted)
         shape = {"data_path": [{"question": "count", "start": 0}], "prompt_batch_size": 1, "group_size": len(scripts)}
+        shape["max_sampler_gap"] = 1e9  # the scripts have no logprobs
         train_here("lora_grpo", model, tmp_path / "run", steps=1, **shape | changes)
         (row,) = read_jsonl(tmp_path / "run/training_metrics.jsonl")
         return row, read_jsonl(tmp_path / "run/completions.jsonl"), sampler.seen

@@ -146,3 +146,19 @@ def test_another_samplers_logprobs_weight_each_token_up_to_a_cap():
     update = our_update(model, [episode], Objective("dapo", 3, importance_cap=2.0))
     expected = gradient(model, -(logprobs * torch.tensor([0.5, 1.5, 2.0])).mean())
     assert_close(gradient(model, whole_loss(update, model)), expected)
+
+
+def test_a_pass_that_is_given_up_and_cut_anew_leaves_no_trace():
+    results = []
+    for gives_up in (False, True):
+        model, reference = lively_model("llama"), lively_model("llama")
+        nudge(reference, 0.01, seed=1)
+        settings = GrpoSettings.model_construct(temperature=TEMPERATURE, beta=0.3)
+        update = Policy(held(model, reference), settings).loss_of(EPISODES)
+        whole_loss(update, model)
+        nudge(model, 0.02, seed=2)
+        if gives_up:
+            update.micro_losses(Budget(4096, 32))[0](model)
+        results.append((gradient(model, whole_loss(update, model, 6 if gives_up else 4096)), update.figures()))
+    assert_close(results[1][0], results[0][0])
+    assert results[1][1] == pytest.approx(results[0][1], rel=1e-3)

@@ -7,7 +7,8 @@ import pytest
 from tests.support.runs import small
 from training_hub import dispatch
 from training_hub.errors import ArgumentError, TrainingError
-from training_hub.rl.vllm import require_small_gap, server_gpus, starting
+from training_hub.rl.loss import require_small_gap
+from training_hub.rl.vllm import server_gpus, starting
 from training_hub.settings.grpo import LoraGrpoSettings
 from training_hub.supervisor.link import Link
 
@@ -20,7 +21,7 @@ def settings(**changes):
     ("changes", "message"),
     [
         ({"vllm_mode": "server"}, "vllm_mode needs sampler='vllm'"),
-        ({"max_sampler_gap": 1}, "max_sampler_gap needs sampler='vllm'"),
+        ({"engine_start_timeout": 1}, "engine_start_timeout needs sampler='vllm'"),
         ({"sampler": "vllm", "backend": "art"}, "backend='art'"),
         ({"sampler": "builtin", "backend": "verl"}, "brings its own"),
         ({"sampler": "vllm", "vllm_mode": "in_process", "tensor_parallel_size": 2}, "needs vllm_mode='server'"),
@@ -63,10 +64,10 @@ def test_servers_take_spare_gpus_or_share_their_trainers():
 
 def test_the_gap_allows_for_the_rounding_of_its_type():
     figures = {"sampler_gap": 0.05}
-    require_small_gap(figures, settings(sampler="vllm"), "bfloat16", 3)
-    require_small_gap(figures, settings(sampler="vllm", max_sampler_gap=0.1), "float32", 3)
+    require_small_gap(figures, settings(sampler="vllm"), 3, exact=False)
+    require_small_gap(figures, settings(sampler="vllm", max_sampler_gap=0.1), 3, exact=True)
     with pytest.raises(TrainingError, match="at step 3"):
-        require_small_gap(figures, settings(sampler="vllm"), "float32", 3)
+        require_small_gap(figures, settings(sampler="vllm"), 3, exact=True)
 
 
 @pytest.mark.parametrize(("allowed", "vouched"), [(600, True), (0.01, False)])

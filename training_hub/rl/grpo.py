@@ -9,7 +9,7 @@ from typing import Any
 
 from training_hub.data.prompts import Prompt
 from training_hub.rl.episodes import Player, Rollout
-from training_hub.rl.loss import Episode, Policy, group_advantages, has_signal
+from training_hub.rl.loss import Episode, Policy, group_advantages, has_signal, is_float32, require_small_gap
 from training_hub.rl.metrics import SignalWatch, Tally, episode_figures, reward_figures
 from training_hub.rl.plan import GrpoPlan
 from training_hub.rl.vllm import VllmPlan
@@ -34,16 +34,14 @@ def train_grpo(spec: RunSpec[GrpoSettings], link: Link) -> dict[str, Any]:
         if finished:
             return finished
         plan.load_model()
-        learner = Learner(plan, Policy(plan.model, settings).loss_of)
+        exact = vllm.options.dtype == "float32" if vllm else is_float32(plan.model)
+        learner = Learner(plan, Policy(plan.model, settings, on_policy=exact and not vllm).loss_of)
         run.start(learner)
         sampler: Sampler = engines.enter_context(vllm.sampler()) if vllm else builtin_sampler(plan)
-        off_policy = not isinstance(sampler, BuiltinSampler)
 
         def update(groups: list[Group]) -> Figures:
-            episodes = [each for group in groups for each in group.episodes(settings, off_policy)]
-            figures = learner.update(episodes)
-            if vllm:
-                vllm.require_small_gap(figures)
+            figures = learner.update([each for group in groups for each in group.episodes(settings)])
+            require_small_gap(figures, settings, run.step + 1, exact=exact)
             return figures
 
         return train(run, GrpoTask(plan, sampler, pool, tools), update)
@@ -70,14 +68,14 @@ class Group:
         """For the backends whose episodes have one turn."""
         return [rollout.turns[0] for rollout in self.rollouts]
 
-    def episodes(self, settings: GrpoSettings, off_policy: bool) -> list[Episode]:
-        """The scored ones. `off_policy`: another engine sampled, so the loss must correct for its logprobs."""
+    def episodes(self, settings: GrpoSettings) -> list[Episode]:
+        """The scored ones."""
         advantages, masks = (
             group_advantages(self.rewards, scale=settings.scales_rewards),
             settings.mask_truncated_completions,
         )
         return [
-            Episode(each.example, advantage, each.logprobs if off_policy else None, masks and each.truncated)
+            Episode(each.example, advantage, each.logprobs, masks and each.truncated)
             for each, advantage in zip(self.rollouts, advantages, strict=True)
             if advantage is not None
         ]

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from training_hub.errors import TrainingError
 from training_hub.models.batching import Budget
 from training_hub.models.logprobs import Example, MicroBatch, Scorer
 from training_hub.settings.grpo import GrpoSettings, LossType
@@ -42,7 +43,7 @@ class Episode:
     example: Example
     advantage: float
     sampler_logprobs: Sequence[float] | None = None
-    """One per trained token, at the training temperature. Only where an engine other than the trainer sampled."""
+    """One per trained token, at the training temperature."""
     masked: bool = False
     """It has no loss, but still counts among the step's completions."""
 
@@ -54,7 +55,8 @@ class Objective:
     epsilon_low: float = 0.2
     epsilon_high: float = 0.2
     beta: float = 0.0
-    importance_cap: float = 2.0
+    importance_cap: float | None = 2.0
+    """None where the sampler's logprobs need no correction."""
     sequence_ratios: bool = False
     entropy_coef: float = 0.0
 
@@ -74,7 +76,7 @@ class Objective:
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss of each token, and per-token figures to log. Every tensor is [tokens], in runs of `lengths`.
 
-        `old` is from the weights that sampled. `sampler` is what another engine said of those weights, if one sampled.
+        `old` is from the weights that sampled. `sampler` is what the sampler said of those weights.
         """
         ratio = weight = torch.exp(logprobs - old)
         if self.sequence_ratios:
@@ -88,8 +90,9 @@ class Objective:
             losses = -torch.minimum(plain, clipped)
             figures = {"clip_fraction": (clipped < plain).float()}
         if sampler is not None:
-            losses = losses * torch.exp(old - sampler).clamp(max=self.importance_cap)
             figures["sampler_gap"] = (old - sampler).abs()
+            if self.importance_cap:
+                losses = losses * torch.exp(old - sampler).clamp(max=self.importance_cap)
         if reference is not None:
             gap = reference - logprobs
             kl = torch.exp(gap) - gap - 1
@@ -102,7 +105,8 @@ class Objective:
 class Policy:
     """A loaded model, as GRPO trains it."""
 
-    def __init__(self, model: TrainableModel, settings: GrpoSettings) -> None:
+    def __init__(self, model: TrainableModel, settings: GrpoSettings, *, on_policy: bool = False) -> None:
+        """`on_policy`: the sampler is this model in float32, so its logprobs are compared, and not corrected for."""
         _remove_dropout(model.module)
         self.model, self.scorer = model, Scorer(model.module, settings.temperature, settings.entropy_coef > 0)
         self.objective = Objective(
@@ -111,6 +115,7 @@ class Policy:
             settings.epsilon,
             settings.upper_clip,
             settings.beta,
+            None if on_policy else Objective.importance_cap,
             sequence_ratios=settings.importance_sampling_level == "sequence",
             entropy_coef=settings.entropy_coef,
         )
@@ -142,27 +147,39 @@ class PolicyLoss:
         self._episodes = [episode for episode in unmasked if episode.advantage != 0 or needs_all]
         self._examples = [episode.example for episode in self._episodes]
         self._batches: list[MicroBatch] = []
+        self._budget: Budget | None = None
+        # By episode, since the micro-batches may be cut anew between passes.
         self._old: dict[int, Tensor] = {}
         self._reference: dict[int, Tensor] = {}
         self._sums: Counter[str] = Counter()
+        self._sums_before = self._sums.copy()
 
     def micro_losses(self, budget: Budget) -> list[MicroLoss]:
-        if not self._batches:
-            self._batches = self._policy.scorer.plan(self._examples, budget)
-            for index, batch in enumerate(self._batches if self._objective.beta > 0 else ()):
-                self._reference[index] = self._policy.reference_logprobs(self._examples, batch)
-        return [partial(self._loss, index) for index in range(len(self._batches))]
+        """Another budget than the last means that the last pass was given up."""
+        if budget == self._budget:
+            self._sums_before = self._sums.copy()
+        else:
+            self._budget, self._batches = budget, self._policy.scorer.plan(self._examples, budget)
+            self._sums = self._sums_before.copy()
+        for batch in self._batches if self._objective.beta > 0 else ():
+            if not self._reference.keys() >= set(batch.members):
+                self._reference |= self._by_member(batch, self._policy.reference_logprobs(self._examples, batch))
+        return [partial(self._loss, batch) for batch in self._batches]
 
-    def _loss(self, index: int, model: Any) -> Tensor:
-        batch = self._batches[index]
+    def _lengths(self, batch: MicroBatch) -> list[int]:
+        return [len(self._examples[member].trained) for member in batch.members]
+
+    def _by_member(self, batch: MicroBatch, values: Tensor) -> dict[int, Tensor]:
+        return dict(zip(batch.members, values.split(self._lengths(batch)), strict=True))
+
+    def _loss(self, batch: MicroBatch, model: Any) -> Tensor:
         logprobs = self._policy.scorer.logprobs(model, self._examples, batch)
         bonus: Tensor | float = 0.0
         if self._objective.entropy_coef:
             logprobs, entropies = logprobs.unbind(-1)
             bonus = self._objective.entropy_coef * entropies.sum() / self._tokens
-        old = self._old.setdefault(index, logprobs.detach())
-        episodes = [self._episodes[member] for member in batch.members]
-        lengths = [len(episode.example.trained) for episode in episodes]
+        self._old = self._by_member(batch, logprobs.detach()) | self._old
+        episodes, lengths = [self._episodes[member] for member in batch.members], self._lengths(batch)
 
         def per_token(values: list[float]) -> Tensor:
             return logprobs.new_tensor(values).repeat_interleave(torch.tensor(lengths, device=logprobs.device))
@@ -170,9 +187,9 @@ class PolicyLoss:
         reported = [value for episode in episodes for value in episode.sampler_logprobs or ()]
         losses, figures = self._objective.token_losses(
             logprobs,
-            old,
+            torch.cat([self._old[member] for member in batch.members]),
             per_token([episode.advantage for episode in episodes]),
-            self._reference.get(index),
+            torch.cat([self._reference[member] for member in batch.members]) if self._reference else None,
             logprobs.new_tensor(reported) if reported else None,
             lengths,
         )
@@ -190,6 +207,27 @@ class PolicyLoss:
             sums.update(part)
         tokens = sums.pop("tokens", 0)
         return {"clip_fraction": 0.0} | {name: total / tokens for name, total in sums.items()}
+
+
+def is_float32(model: TrainableModel) -> bool:
+    with model.autocast():
+        rounds = torch.is_autocast_enabled(model.ranks.device.type)
+    return not rounds and all(weight.dtype == torch.float32 for weight in model.module.parameters())
+
+
+def require_small_gap(figures: Figures, settings: GrpoSettings, step: int, *, exact: bool) -> None:
+    """Importance sampling corrects for rounding. It can't correct for another policy. `exact`: all is in float32."""
+    limit = settings.max_sampler_gap or (0.01 if exact else 0.2)
+    if figures.get("sampler_gap", 0) <= limit:
+        return
+    who, cause = "The sampler", "The model computes differently token by token. Try bf16=False or a lower learning_rate"
+    if settings.samples_with_vllm or settings.may_use_unsloth:
+        who, cause = "vLLM", "Its weights are stale, or it computes this model differently. Use the built-in sampler"
+    raise TrainingError(
+        f"{who} is not sampling from the trainer's weights: at step {step} their logprobs differ by "
+        f"{figures['sampler_gap']:.3g} a token, and the limit is {limit:g}. This step was not saved. {cause}, or raise "
+        "max_sampler_gap if sampler_gap was near the limit from the first step."
+    )
 
 
 def _remove_dropout(model: Any) -> None:

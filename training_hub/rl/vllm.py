@@ -1,23 +1,21 @@
-"""Starting vLLM beside a GRPO run, and noticing when it no longer samples from the trainer's weights."""
+"""Starting vLLM beside a GRPO run."""
 
 import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import psutil
 import torch
 
-from training_hub.errors import ArgumentError, TrainingError
+from training_hub.errors import ArgumentError
 from training_hub.rl.plan import GrpoPlan
 from training_hub.sampling.vllm.engine import CPU_BLOCK_TOKENS, Engine, EngineOptions
 from training_hub.sampling.vllm.in_process import InProcess
 from training_hub.sampling.vllm.sampler import VllmSampler
 from training_hub.sampling.vllm.server import Server
-from training_hub.settings.grpo import GrpoSettings
 from training_hub.supervisor.link import Link
 
 CPU_CACHE_SEQUENCES = 64
@@ -126,23 +124,8 @@ class VllmPlan:
         log = run.folder.path / f"vllm_server_{run.ranks.rank}.log"
         return Server(self.options, run.link.beat, log, self._gpus)
 
-    def require_small_gap(self, figures: Mapping[str, Any]) -> None:
-        require_small_gap(figures, self._plan.settings, self.options.dtype, self._plan.run.step + 1)
-
 
 def sampling_dtype(bf16: bool, on_gpu: bool, lora: bool) -> str:
     if bf16:
         return "bfloat16"
     return "float16" if on_gpu and lora else "float32"  # vLLM's adapter kernels for GPUs take 16 bits only
-
-
-def require_small_gap(figures: Mapping[str, Any], settings: GrpoSettings, dtype: str, step: int) -> None:
-    """Importance sampling corrects for rounding. It can't correct for another policy."""
-    limit = settings.max_sampler_gap or (0.01 if dtype == "float32" else 0.2)
-    if figures.get("sampler_gap", 0) > limit:
-        raise TrainingError(
-            f"vLLM is not sampling from the trainer's weights: at step {step} their logprobs differ by "
-            f"{figures['sampler_gap']:.3g} a token, and the limit is {limit:g}. This step was not saved. Its weights "
-            "are stale, or it computes this model differently. Use the built-in sampler, or raise max_sampler_gap if "
-            "sampler_gap was near the limit from the first step."
-        )

@@ -20,8 +20,8 @@ class VllmSettings(Settings):
     default in process, unless `tensor_parallel_size` is above 1."""
 
     max_sampler_gap: Annotated[float | None, MAY_CHANGE] = Field(default=None, gt=0)
-    """Stop when vLLM's logprobs differ from the trainer's by more than this per token. By default 0.01 in float32,
-    and 0.2 in 16 bits."""
+    """Stop when the sampler's logprobs differ from the trainer's by more than this per token. By default 0.01 in
+    float32, and 0.2 in 16 bits or fewer."""
 
     gpu_memory_utilization: Annotated[float, MAY_CHANGE] = Field(default=0.45, gt=0, le=1)
     """The share of its device's memory that vLLM may take."""
@@ -48,8 +48,8 @@ class VllmSettings(Settings):
         if self.given("vllm_mode") and (self.sampler != "vllm" or self.backend == "verl"):
             raise ValueError("vllm_mode needs sampler='vllm' on the built-in backend. Use that, or remove it.")
         if not self.samples_with_vllm:
-            for name in self.given("max_sampler_gap", "engine_start_timeout"):
-                raise ValueError(f"{name} needs sampler='vllm' or backend='verl'. Add one, or remove it.")
+            if self.given("engine_start_timeout"):
+                raise ValueError("engine_start_timeout needs sampler='vllm' or backend='verl'. Add one, or remove it.")
             return self
         if self.vllm_mode == "in_process" and self.tensor_parallel_size > 1:
             raise ValueError("tensor_parallel_size above 1 needs vllm_mode='server'.")

@@ -17,8 +17,9 @@ from training_hub.backends.verl.parquet import write_parquet
 from training_hub.backends.verl.state import SHARDS, VerlState
 from training_hub.errors import ArgumentError
 from training_hub.rl.grpo import Group, GrpoTask
+from training_hub.rl.loss import require_small_gap
 from training_hub.rl.plan import GrpoPlan
-from training_hub.rl.vllm import cpu_cache_bytes, longest_sequence, require_small_gap, sampling_dtype, starting
+from training_hub.rl.vllm import cpu_cache_bytes, longest_sequence, sampling_dtype, starting
 from training_hub.settings.grpo import GrpoSettings
 from training_hub.supervisor.link import Link
 from training_hub.trainer.loop import Figures, train
@@ -61,7 +62,7 @@ def train_on_verl(spec: RunSpec[GrpoSettings], link: Link) -> dict[str, Any]:
 
         def update(groups: list[Group]) -> Figures:
             figures = driver.update(groups)
-            require_small_gap(figures, settings, facts.dtype, run.step + 1)
+            require_small_gap(figures, settings, run.step + 1, exact=facts.dtype == "float32")
             return figures
 
         return train(run, GrpoTask(plan, driver, pool), update)
