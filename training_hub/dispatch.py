@@ -8,7 +8,7 @@ from typing import Any
 
 from training_hub.backends import ENGINES
 from training_hub.callbacks import CallbackTypeError, TrainingHubCallback, TrainingHubContext, TrainingHubControl
-from training_hub.data.sources import check_source, local_files
+from training_hub.data.sources import check_source, local_files, named_sets
 from training_hub.errors import ArgumentError, TrainingHubError, require_installed
 from training_hub.rewards import tool_call_match
 from training_hub.runs.folder import RunFolder, names_written
@@ -60,9 +60,13 @@ def make_spec(call: str, arguments: Mapping[str, Any]) -> tuple[RunSpec[Any], "C
     if settings.optim == "adamw_8bit":
         require_installed("optim='adamw_8bit'", "bitsandbytes", "qlora")
     _check_model_path(settings.model_path)
-    sources = {name: check_source(getattr(settings, name)) for name in settings.given("data_path", "eval_data_path")}
+    sources = {name: check_source(getattr(settings, name)) for name in settings.given("data_path")}
+    inputs = dict.fromkeys(local_files(sources.get("data_path")), "data_path")
+    if settings.eval_data_path is not None:
+        sets = {name: check_source(each) for name, each in named_sets(settings.eval_data_path).items()}
+        sources["eval_data_path"] = sets.get("", sets)
+        inputs |= {path: "eval_data_path" for each in sets.values() for path in local_files(each)}
     folder = RunFolder(settings.ckpt_output_dir)
-    inputs = {path: name for name, source in sources.items() for path in local_files(source)}
     inputs |= {Path(path): name for name in ("model_path", "chat_tmpl_path") if (path := getattr(settings, name))}
     folder.check_usable(names_written(settings), {path: name for path, name in inputs.items() if path.exists()})
     callbacks = Callbacks(settings, folder)
@@ -122,7 +126,7 @@ def _report(folder: RunFolder) -> None:
 
 def located(stored: Mapping[str, Any], spec: RunSpec[Any]) -> TrainingResult:
     """The result as users get it, with absolute paths."""
-    paths = {name: str(spec.folder / stored[name]) for name in ("checkpoint_path", "adapter_path") if name in stored}
+    paths = {name: str(spec.folder / stored[name]) for name in stored if name.endswith("_path")}
     shown = {name: value for name, value in stored.items() if name not in ("run_id", "stopped_by")}
     return TrainingResult(shown | paths, spec.settings.trust_remote_code)
 

@@ -1,6 +1,7 @@
 """`training-hub sft`, `lora-sft`, `osft`, `grpo` and `lora-grpo`: the flags are the functions' arguments."""
 
 import argparse
+import glob
 import importlib
 import json
 import sys
@@ -11,6 +12,7 @@ from typing import Any, NoReturn
 from pydantic.fields import FieldInfo
 
 from training_hub.commands.config_file import read_config
+from training_hub.data.sources import SET_NAME
 from training_hub.errors import ArgumentError
 from training_hub.settings import peer
 from training_hub.settings.calls import CALLS
@@ -88,6 +90,15 @@ def _imported(name: str, value: Any) -> Any:
     return found() if name == "callbacks" and isinstance(found, type) else found
 
 
+def _by_name(words: list[str]) -> dict[str, str]:
+    """Of words like `NAME=PATH`. A folder's own name may have an equals sign, as in `split=test/0.parquet`."""
+    pairs = [word.partition("=")[::2] for word in words if not any(glob.iglob(word))]  # noqa: PTH207
+    named = {name: path for name, path in pairs if path and SET_NAME.fullmatch(name)}
+    if named and len(named) < len(words):
+        raise ArgumentError("--eval-data-path: give every held-out set a name of its own, as NAME=PATH, or none.")
+    return named
+
+
 def run(args: argparse.Namespace) -> int:
     from training_hub import api
 
@@ -97,11 +108,15 @@ def run(args: argparse.Namespace) -> int:
     for name in SEVERAL:
         if len(flags.get(name, ())) == 1:
             (flags[name],) = flags[name]
+    if "eval_data_path" in flags:
+        flags["eval_data_path"] = _by_name(args.eval_data_path) or flags["eval_data_path"]
     arguments = (read_config(args.config) if args.config else {}) | flags
     sys.path.insert(0, str(Path.cwd()))  # as `python -m` does, so that `module.name` may be beside the user
     arguments |= {name: _imported(name, arguments[name]) for name in IMPORTED if name in arguments}
     result = getattr(api, args.command.replace("-", "_"))(**arguments)
     if "adapter_path" in result:
         print(f"Adapter: {result['adapter_path']}")
+    if "best_checkpoint_path" in result:
+        print(f"Best, at step {result['best_step']}: {result['best_checkpoint_path']}")
     print(f"Model: {result['checkpoint_path']}")
     return 0

@@ -75,6 +75,13 @@ class TokenisedData:
     def token_ids(self) -> set[int]:
         return {number for lists, _ in self._batches for number in np.unique(lists[0][1]).tolist()}
 
+    def row_keys(self, *, ids_only: bool) -> list[int]:
+        """Equal rows have equal keys, within this process."""
+        if not ids_only:
+            return [hash(each) for _, hashes in self._batches for each in hashes.to_pylist()]
+        columns = (lists[0] for lists, _ in self._batches)
+        return [hash(ids[start:end].tobytes()) for ends, ids in columns for start, end in itertools.pairwise(ends)]
+
     def _arrays(self, index: int) -> list[np.ndarray]:
         index = range(len(self))[index]
         batch = bisect.bisect(self._starts, index) - 1

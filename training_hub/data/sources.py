@@ -13,6 +13,8 @@ from training_hub.errors import DataError
 DATA_SUFFIXES = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".txt", ".md", ".gz", ".bz2", ".xz"}
 HUB_NAME = re.compile(r"(?P<name>\w[\w.-]*/\w[\w.-]*)(?::(?P<split>\w.*))?")
 
+SET_NAME = re.compile(r"\w[\w.-]*")
+
 
 def check_source(data_path: Any) -> Any:
     """Refuse data that is missing or empty. Returns it in a form that can be pickled, and checked again."""
@@ -34,6 +36,22 @@ def check_source(data_path: Any) -> Any:
     if is_name_list(data_path):
         return [check_source(name) for name in data_path]
     return data_path
+
+
+def named_sets(source: Any) -> dict[str, Any]:
+    """The sources in a mapping of names to data. Any other source is one set, whose name is empty."""
+
+    def is_column(cells: Any) -> bool:
+        return isinstance(cells, list) and not all(isinstance(cell, Mapping | os.PathLike) for cell in cells)
+
+    if not isinstance(source, Mapping) or "train" in source or not source:
+        return {"": source}
+    if all(isinstance(cells, list) for cells in source.values()) and any(map(is_column, source.values())):
+        return {"": source}
+    for name in source:
+        if not (isinstance(name, str) and SET_NAME.fullmatch(name)):
+            raise DataError(f"{name!r} can't name a held-out set. Use letters, digits, dots, dashes and underscores.")
+    return dict(source)
 
 
 def is_table(source: Any) -> bool:

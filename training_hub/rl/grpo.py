@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from training_hub.data.prompts import Prompt
+from training_hub.data.prompts import Prompt, PromptData
 from training_hub.rl.episodes import Player, Rollout
 from training_hub.rl.loss import Episode, Policy, group_advantages, has_signal, is_float32, require_small_gap
 from training_hub.rl.metrics import SignalWatch, Tally, episode_figures, reward_figures
@@ -19,6 +19,7 @@ from training_hub.settings.grpo import GrpoSettings
 from training_hub.supervisor.link import Link
 from training_hub.trainer.loop import Batch, Figures, Learner, train
 from training_hub.trainer.order import derive_seed
+from training_hub.trainer.plan import Split
 from training_hub.trainer.run import Run
 from training_hub.trainer.spec import RunSpec
 from training_hub.workers import RewardPool, Sample, Score, ToolPool
@@ -183,9 +184,10 @@ class GrpoTask:
         return reward_figures([scores for scores, _ in everyone]) | episode_figures(tallies, self.settings.has_turns)
 
     def evaluate(self) -> Figures:
+        return self.plan.score_held_out(self._evaluate)
+
+    def _evaluate(self, split: Split[PromptData]) -> Figures:
         """Each prompt's likeliest completion, so that two evaluations differ by the weights alone."""
-        split = self.plan.held_out
-        assert split is not None
         prompts = [(split.data[row], row) for row in split.rows[self._ranks.rank :: self._ranks.size]]
         groups = self.collect(prompts, 1, replace(self.plan.decoding, temperature=0))
         figures = self.describe(groups)

@@ -76,7 +76,7 @@ class GrpoPlan(Plan[PromptData]):
 
     @cached_property
     def longest_prompt(self) -> int:
-        return max(int(split.data.lengths.max()) for split in (self.split, self.held_out) if split is not None)
+        return max(int(split.data.lengths.max()) for split in self.splits)
 
     def _episode_limit(self) -> int:
         source, asked = self.model.source, self.settings.max_episode_tokens
@@ -111,7 +111,8 @@ class GrpoPlan(Plan[PromptData]):
         run.link.phase("loading the tools")
         limits = Limits(settings.tool_timeout, max(10 * settings.tool_timeout, 60), 1, settings.tool_memory_mb)
         prompts = min(settings.prompt_batch_size, len(self.split.rows))
-        most = max(-(-prompts // run.ranks.size) * settings.group_size, len(self.held_out.rows) if self.held_out else 0)
+        held_out = [len(split.rows) for split in self.held_out_sets.values()]
+        most = max([-(-prompts // run.ranks.size) * settings.group_size, *held_out])
         return ToolPool(
             run.spec.toolbox, limits, min(settings.concurrency, most), run.folder.reward_failures, run.link.beat
         )

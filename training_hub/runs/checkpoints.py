@@ -42,15 +42,18 @@ class Checkpoints:
         return sorted((int(name[1]) for name in names if name), reverse=True)
 
     @contextmanager
-    def writing(self, step: int, history: History, facts: Mapping[str, Any], keep: int) -> Iterator[Path]:
-        """Yields a folder to fill. Older checkpoints go only after this one is complete."""
+    def writing(
+        self, step: int, history: History, facts: Mapping[str, Any], keep: int, best: int | None = None
+    ) -> Iterator[Path]:
+        """Yields a folder to fill. Older checkpoints, but for the `best` step's, go once this one is complete."""
         with files.building(self.at(step).path) as draft:
             yield draft
             files.write_json(draft / HISTORY, vars(history))
             checksums = files.checksums(draft, self._on_progress)
             files.write_json(draft / MARKER, {"step": step, **facts, "files": checksums})
         for old in [other for other in self.steps() if other < step][keep - 1 :]:
-            files.remove(self.at(old).path)
+            if old != best:
+                files.remove(self.at(old).path)
 
     def latest(self, run_id: str | None = None) -> tuple[Checkpoint | None, dict[Checkpoint, str]]:
         """The newest whole checkpoint, and what is wrong with each newer one."""
@@ -61,6 +64,12 @@ class Checkpoints:
                 return checkpoint, damaged
             damaged[checkpoint] = damage
         return None, damaged
+
+    def best(self, history: History, run_id: str | None) -> Checkpoint | None:
+        """The whole one with the best held-out score."""
+        kept = set(self.steps())
+        ranked = (self.at(step) for step in history.best_steps() if step in kept)
+        return next((checkpoint for checkpoint in ranked if not self.damage(checkpoint, run_id)), None)
 
     def damage(self, checkpoint: Checkpoint, run_id: str | None) -> str | None:
         marker = checkpoint.marker()

@@ -1,6 +1,7 @@
 """JSONL files whose rows belong to steps, and a run's history of metrics and evaluations."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,6 +62,17 @@ class History:
     def comparable_evaluations(self) -> list[Row]:
         """Those that scored the same rows, in the same way, as the last."""
         return [row for row in self.evaluations if row.get("held_out") == self.evaluations[-1].get("held_out")]
+
+    def has_scored(self, stamp: Mapping[str, Any]) -> bool:
+        """Whether the last evaluation is of these held-out sets."""
+        return any(all(row.get(key) == value for key, value in stamp.items()) for row in self.evaluations[-1:])
+
+    def best_steps(self) -> list[int]:
+        """Those with a comparable held-out score, best first; of equals, the earlier. Step 0 is the starting model."""
+        rows = self.comparable_evaluations()
+        costs = {row["step"]: row["eval_loss"] for row in rows if row.get("eval_loss") is not None}
+        costs |= {row["step"]: -row["eval_reward"] for row in rows if row.get("eval_reward") is not None}
+        return sorted((step for step in costs if math.isfinite(costs[step])), key=lambda step: (costs[step], step))
 
     def summary(self) -> dict[str, Any]:
         """As a result holds it."""

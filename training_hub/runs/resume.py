@@ -36,8 +36,9 @@ class Call:
     """Of the settings, for a run that was stored before one of them existed."""
     export_options: Mapping[str, Any]
     export_paths: Callable[[int], Mapping[str, str]]
-    held_out: str | None
-    """A fingerprint of the held-out rows and of how they are scored."""
+    held_out: Mapping[str, Any]
+    """Fingerprints of the held-out rows and of how they are scored, as an evaluation's row holds them."""
+    keep_best: bool
     callbacks: str | None
     force: bool
 
@@ -143,16 +144,19 @@ def _flaws(folder: RunFolder, result: Mapping[str, Any], call: Call) -> tuple[st
     paths = call.export_paths(result["steps"])
     if result["export"] != call.export_options or any(result.get(key) != path for key, path in paths.items()):
         return "It was exported with other options", None
-    for path in sorted(set(paths.values())):
+    best = {path for key, path in result.items() if call.keep_best and key.startswith("best_") and key != "best_step"}
+    for path in sorted({*paths.values(), *best}):
         if damage := exports.damage(folder.path / path, result.get("run_id"), folder.on_progress):
             return f"The export in {folder.path / path} is damaged ({damage})", None
     history = folder.history()
     if any(result.get(name) != values for name, values in history.summary().items()):
         return None, f"The metrics in {folder.path} are not those of its result"
     # An evaluation of release 0.1 doesn't say what it scored.
-    scored = [row.get("held_out", call.held_out) for row in history.evaluations]
-    if call.held_out and scored[-1:] != [call.held_out]:
+    is_released = any("held_out" not in row for row in history.evaluations[-1:]) and "sets" not in call.held_out
+    if call.held_out and not is_released and not history.has_scored(call.held_out):
         return None, "This held-out data has not been scored"
+    if call.keep_best and not best:
+        return None, "Its best checkpoint has not been exported"
     return None, None
 
 

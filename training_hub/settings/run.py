@@ -78,6 +78,9 @@ class SavingSettings(Settings):
     save_total_limit: Annotated[int, MAY_CHANGE] = Field(default=2, ge=1)
     """How many checkpoints stay."""
 
+    keep_best: Annotated[bool, MAY_CHANGE] = False
+    """Also keep the checkpoint with the best held-out score, and export it at the end as `best_checkpoint_path`."""
+
     checkpoint_at_epoch: Annotated[bool, MAY_CHANGE] = False
     """Also export the model, and save a checkpoint, after each epoch."""
 
@@ -125,13 +128,14 @@ class TrackingSettings(Settings):
     """A `TrainingHubCallback`, or a list of them. They run in your process, so they keep their state."""
 
     eval_data_path: Annotated[Any, MAY_CHANGE] = None
-    """Held-out data, read like `data_path`. It is scored before training, after it, and every `eval_steps`."""
+    """Held-out data, read like `data_path`. It is scored before training, after it, and every `eval_steps`. Several
+    sets go by name: `{"task": "a.jsonl", "general": "b.jsonl"}`, or `task=a.jsonl general=b.jsonl` as a flag."""
 
     validation_split: float = Field(default=0.0, ge=0, lt=1)
     """The share of `data_path` to hold out, as an alternative to `eval_data_path`."""
 
     eval_steps: Annotated[int | None, MAY_CHANGE] = Field(default=None, ge=1)
-    """Steps between scorings of the held-out data."""
+    """Steps between scorings of the held-out data. With `keep_best`, by default `save_steps` or a tenth of the run."""
 
     tensorboard_log_dir: Annotated[PathText | None, MAY_CHANGE] = None
     """Log to TensorBoard, in this folder."""
@@ -183,6 +187,8 @@ class RunSettings(TrackingSettings, LaunchSettings, SavingSettings, OptimiserSet
     def _one_held_out_set(self) -> Self:
         if self.eval_data_path is not None and self.validation_split:
             raise ValueError("eval_data_path and validation_split are alternatives. Give one of them.")
+        if self.keep_best and not self.holds_out:
+            raise ValueError("keep_best chooses by the held-out score. Add eval_data_path or validation_split.")
         return self
 
     @property

@@ -63,10 +63,12 @@ class SftTask:
         order = self._plan.order
         return Batch(self._my_rows(self._plan.split, order.batch(step)), {"samples_seen": order.rows_seen(step)})
 
-    @torch.no_grad()
     def evaluate(self) -> Figures:
-        model, split, ranks = self._plan.model, self._plan.held_out, self._ranks
-        assert split is not None
+        return self._plan.score_held_out(self._evaluate)
+
+    @torch.no_grad()
+    def _evaluate(self, split: Split[SftData]) -> Figures:
+        model, ranks = self._plan.model, self._ranks
         places, total, tokens = range(len(split.rows)), 0.0, 0
         for start in places[::EVAL_ROWS_AT_ONCE]:
             loss = self._loss.of(self._my_rows(split, places[start : start + EVAL_ROWS_AT_ONCE]))

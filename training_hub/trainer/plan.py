@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -51,8 +51,9 @@ class Plan(Generic[Data]):
         self.model = TrainableModel(settings, run.ranks, run.warn)
         self.model.require_runnable(here=settings.backend != "verl")
         run.link.phase("preparing the data")
-        self.split, self.held_out = self._splits()
-        parts = [split.data for split in (self.split, self.held_out) if split and isinstance(split.data, TokenisedData)]
+        self.split, self.held_out_sets = self._splits()
+        self._warn_of_overlap()
+        parts = [split.data for split in self.splits if isinstance(split.data, TokenisedData)]
         self.model.expect_tokens(self.tokenizer, set().union(*(part.token_ids() for part in parts)))
         self.save_steps = settings.save_steps
         self.export_options = settings.model_dump(include={"save_dtype", "merge"})
@@ -77,17 +78,40 @@ class Plan(Generic[Data]):
         self.identity[name], self._released_identity[name] = (now, released) if parts is code else (*now, *released)
         self.resume_warnings += [warning for part in parts for warning in part.warnings]
 
+    @property
+    def splits(self) -> list[Split[Data]]:
+        return [self.split, *self.held_out_sets.values()]
+
     @cached_property
-    def held_out_fingerprint(self) -> str | None:
-        """Two held-out scores can be compared if they agree in this."""
-        if self.held_out is None:
-            return None
+    def held_out(self) -> Split[Any] | None:
+        """The rows of all held-out sets."""
+        sets: list[Split[Any]] = list(self.held_out_sets.values())
+        if len(sets) < 2:
+            return next(iter(sets), None)
+        rows = [split.data[row] for split in sets for row in split.rows]
+        return Split(rows, range(len(rows)))
+
+    def score_held_out(self, score: Callable[[Split[Data]], Mapping[str, Any]]) -> dict[str, Any]:
+        """The first set's figures, as if it were the only one, and each named set's under its name."""
+        by_set = {name: score(split) for name, split in self.held_out_sets.items()}
+        figures = dict(next(iter(by_set.values())))
+        for name in filter(None, by_set):
+            own = {key: value for key, value in by_set[name].items() if key.startswith("eval_")}
+            figures |= {key.replace("eval_", f"eval_{name}_", 1): value for key, value in own.items()}
+        return figures
+
+    @cached_property
+    def held_out_stamp(self) -> dict[str, Any]:
+        """What an evaluation's row says that it scored. Two scores can be compared if their fingerprints agree."""
+        sets = {name: self._fingerprint(split) for name, split in self.held_out_sets.items()}
+        return {"held_out": next(iter(sets.values())), **({} if "" in sets else {"sets": sets})} if sets else {}
+
+    def _fingerprint(self, split: Split[Any]) -> str:
         scoring = [self.identity.get(name) for name in ("reward", "reward_weights", "rollout_fn", "max_tokens")]
         scoring += [self.identity.get("stop")] if self.identity.get("stop") else []
         episodes = ("tools", "max_turns", "max_episode_tokens", "max_result_chars")
         scoring += [self.identity[name] for name in episodes if "tools" in self.identity]
-        data: Any = self.held_out.data
-        return hashlib.sha256(json.dumps([data.fingerprint, list(self.held_out.rows), scoring]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([split.data.fingerprint, list(split.rows), scoring]).encode()).hexdigest()
 
     def call(self) -> Call:
         return Call(
@@ -98,7 +122,8 @@ class Plan(Generic[Data]):
             defaults=type(self.settings).model_construct().maths(),
             export_options=self.export_options,
             export_paths=self.export_paths,
-            held_out=self.held_out_fingerprint,
+            held_out=self.held_out_stamp,
+            keep_best=self.settings.keep_best,
             callbacks=self.run.spec.callbacks,
             force=self.settings.force_resume,
         )
@@ -135,28 +160,50 @@ class Plan(Generic[Data]):
             self.run.warn(warning)
         return data
 
-    def _splits(self) -> tuple[Split[Data], Split[Data] | None]:
-        """The rows to train on, and those held out."""
+    def _warn_of_overlap(self) -> None:
+        data, toolbox = self._data, self.run.spec.toolbox
+        if not (self.held_out_sets and isinstance(data, TokenisedData)):
+            return
+        ids_only = not (toolbox and toolbox.has_environment)  # which tells its rows apart by their columns
+
+        def keys(split: Split[Any]) -> list[int]:
+            return list(map(split.data.row_keys(ids_only=ids_only).__getitem__, split.rows))
+
+        trained = set(keys(self.split))
+        for name, split in self.held_out_sets.items():
+            if shared := sum(key in trained for key in keys(split)):
+                self.run.warn(
+                    f"{shared} of the {len(split.rows)} held-out rows{name and f' of {name!r}'} are also in the "
+                    "training data, so their score flatters the model. Remove them from one of the two."
+                )
+
+    def _splits(self) -> tuple[Split[Data], dict[str, Split[Data]]]:
+        """The rows to train on, and the held-out sets by name. A lone set's name may be empty."""
         settings = self.settings
         n_train, n_val = getattr(settings, "n_train", None), getattr(settings, "n_val", None)
         data = self._read(n_train=n_train + n_val) if n_train and n_val else self._read()
         rows = range(len(data))
         if settings.eval_data_path is not None:
-            name = settings.eval_data_path
-            data_config = settings.data_config if isinstance(name, str) and is_hub_name(name) else None
-            other = self._read(data_path=name, data_config=data_config, **({"n_train": None} if n_train else {}))
-            return Split(data, rows), Split(other, range(len(other)))
+            given, sets = settings.eval_data_path, {}
+            for name, source in (given if isinstance(given, dict) else {"": given}).items():
+                data_config = settings.data_config if isinstance(source, str) and is_hub_name(source) else None
+                other = self._read(data_path=source, data_config=data_config, **({"n_train": None} if n_train else {}))
+                sets[name] = Split(other, range(len(other)))
+            return Split(data, rows), sets
         if n_val:
             kept, order = min(n_train or len(rows) - n_val, len(rows)), list(rows)
         elif settings.validation_split:
             kept = len(rows) - max(round(len(rows) * settings.validation_split), 1)
             order = np.random.RandomState(derive_seed(settings.seed, "split") % 2**32).permutation(len(rows)).tolist()
         else:
-            return Split(data, rows), None
+            return Split(data, rows), {}
         if kept < 1:
             raise DataError(f"Holding out leaves none of the {len(rows)} rows to train on. Hold out fewer.")
         if kept == len(rows):
-            self.run.warn(f"n_train={n_train} takes all {len(rows)} rows, so none is left for n_val.")
-            return Split(data, rows), None
+            problem = f"n_train={n_train} takes all {len(rows)} rows, so none is left for n_val"
+            if settings.keep_best:
+                raise DataError(f"{problem}, and keep_best has no score to choose by. Lower n_train.")
+            self.run.warn(f"{problem}.")
+            return Split(data, rows), {}
         self.run.notice(f"{len(rows) - kept} of the {len(rows)} rows are held out.")
-        return Split(data, sorted(order[:kept])), Split(data, sorted(order[kept:]))
+        return Split(data, sorted(order[:kept])), {"": Split(data, sorted(order[kept:]))}

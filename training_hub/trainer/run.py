@@ -14,6 +14,7 @@ from training_hub.models.export import save_processor, save_tokenizer
 from training_hub.runs import exports, files
 from training_hub.runs.checkpoints import Checkpoint
 from training_hub.runs.folder import RunFolder, names_written
+from training_hub.runs.logs import History
 from training_hub.runs.resume import Start, find_start
 from training_hub.settings.run import RunSettings
 from training_hub.supervisor.link import Link
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from training_hub.trainer.plan import Plan
 
 SAVE_INTERVAL_S = 600
+SCORES_TO_CHOOSE_FROM = 10
 
 
 class State(Protocol):
@@ -124,9 +126,11 @@ class Run:
         return self.lacks_first_score()
 
     def lacks_first_score(self) -> bool:
-        """Whether the held-out data needs a score now, which later ones can be compared with."""
-        held_out = self._plan.held_out_fingerprint
-        return held_out is not None and all(row.get("held_out") != held_out for row in self.history.evaluations[-1:])
+        """Whether the held-out data needs a score now: for later ones to be compared with, or since none will come."""
+        stamp, history = self._plan.held_out_stamp, self.history
+        if not stamp:
+            return False
+        return not history.has_scored(stamp) or history.evaluations[-1]["step"] < self.step == self.last_step
 
     def steps_left(self) -> Iterator[int]:
         while self.step < self.last_step:
@@ -160,7 +164,10 @@ class Run:
 
     def evaluates(self) -> bool:
         every = self.settings.eval_steps
-        return bool(self._plan.held_out) and (self.step == self.last_step or bool(every and self.step % every == 0))
+        if self.settings.keep_best:
+            every = every or self._plan.save_steps or math.ceil(self._plan.steps / SCORES_TO_CHOOSE_FROM)
+        is_due = self.step == self.last_step or bool(every and self.step % every == 0)
+        return is_due and bool(self._plan.held_out_sets)
 
     def record_evaluation(self, evaluate: Callable[[], Mapping[str, Any]]) -> None:
         self.link.phase("scoring held-out data")
@@ -171,7 +178,7 @@ class Run:
                 raise
             # Ending here would lose the steps since the last checkpoint.
             return self.warn(f"The held-out data has no score at step {self.step}. {error}")
-        self.history.evaluations.append({"step": self.step, **figures, "held_out": self._plan.held_out_fingerprint})
+        self.history.evaluations.append({"step": self.step, **figures, **self._plan.held_out_stamp})
         self.require_folder()
         if self.ranks.leads:
             self.folder.evaluations.append(self.history.evaluations[-1])
@@ -185,7 +192,8 @@ class Run:
     def saves(self) -> bool:
         every = self._plan.save_steps
         timely = self.step % every == 0 if every else time.monotonic() - self._saved_at > SAVE_INTERVAL_S
-        wishes = self.ranks.gather((self._control.should_save or timely, self.link.stop_requested))
+        is_best = self.ranks.leads and self._best_step() == self.step
+        wishes = self.ranks.gather((self._control.should_save or timely or is_best, self.link.stop_requested))
         wanted, self._is_signalled = map(any, zip(*wishes, strict=True))
         return wanted or self._is_signalled or self.step == self.last_step or self._plan.exports_after(self.step)
 
@@ -202,10 +210,12 @@ class Run:
     def finish(self) -> dict[str, Any]:
         """Export, then store and return the result. Its paths are relative, so that the folder can be moved."""
         self._export()
+        best = self._export_best() if self.settings.keep_best else {}
         self.require_folder()
         result = {
             "status": "success",
             **self._plan.export_paths(self.step),
+            **best,
             "backend": self.settings.backend,
             "steps": self.step,
             "stopped_early": self.step < self._plan.steps,
@@ -289,21 +299,58 @@ class Run:
         checkpoint = checkpoints.at(self.step)
         with ExitStack() as stack:
             if self.ranks.leads:
-                stack.enter_context(checkpoints.writing(self.step, self.history, self._stamp(), keep))
+                stack.enter_context(
+                    checkpoints.writing(self.step, self.history, self._stamp(), keep, self._best_step())
+                )
             self.ranks.wait()
             with files.writing(checkpoint.path):
                 self._state.save(files.draft_of(checkpoint.path))
             self.ranks.wait()
         self.checkpoint, self._saved_at = checkpoint, time.monotonic()
 
+    def _best_step(self) -> int | None:
+        """Among this step and the checkpoints. It follows from the history, so a resumed run has nothing to restore."""
+        if not self.settings.keep_best:
+            return None
+        kept = {self.step, *self.folder.checkpoints.steps()}
+        return next((step for step in self.history.best_steps() if step in kept), None)
+
     def _export(self) -> None:
         if self._exported_at != self.step:
             self.require_folder()
-            self._require_sound_weights()
-            self.link.phase("exporting the model")
-            paths = {key: self.folder.path / path for key, path in self._plan.export_paths(self.step).items()}
-            self._plan.model.export(paths, self._publishing, self._plan.stop_ids)
+            self._write_export()
             self._exported_at = self.step
+
+    def _write_export(self) -> None:
+        self._require_sound_weights()
+        self.link.phase("exporting the model")
+        paths = {key: self.folder.path / path for key, path in self._plan.export_paths(self.step).items()}
+        self._plan.model.export(paths, self._publishing, self._plan.stop_ids)
+
+    def _export_best(self) -> dict[str, Any]:
+        """Returns its part of the result."""
+        self.require_folder()
+        last, history, checkpoints = self.checkpoint, self.history, self.folder.checkpoints
+        assert last is not None
+        best = self.ranks.from_leader(checkpoints.best(history, self._start.run_id) if self.ranks.leads else None)
+        best, ranked = best or last, history.best_steps()
+        if best.step not in ranked:
+            self.warn("No checkpoint has a held-out score, so the last one stands for the best.")
+        elif lost := [step for step in ranked[: ranked.index(best.step)] if step]:
+            self.warn(f"Step {lost[0]} scored better than step {best.step}, but its checkpoint is gone or damaged.")
+        if ranked[:1] == [0]:
+            self.warn("No step scored better on the held-out data than the model that the run started from.")
+        if best != last:
+            self._go_to(best, history.until(best.step))
+            self._write_export()
+            self._go_to(last, history)
+        paths = self._plan.export_paths(best.step)
+        return {"best_step": best.step} | {f"best_{key}": path for key, path in paths.items()}
+
+    def _go_to(self, checkpoint: Checkpoint, history: History) -> None:
+        self.link.phase("loading the checkpoint")
+        self.step, self.checkpoint, self.history = checkpoint.step, checkpoint, history
+        self._state.load(checkpoint.path)
 
     @contextmanager
     def _publishing(self, export: Path) -> Iterator[Path]:
