@@ -1,11 +1,14 @@
 """What every sampler takes and returns, and drawing a token from logits."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+
+LOWEST_LOGIT = -1e4
 
 
 @dataclass(frozen=True)
@@ -63,44 +66,58 @@ class Sampler(Protocol):
 
 
 class Draws:
-    """The completions of a batch as they grow, a token at a time."""
+    """The completions of a batch as they grow, a token at a time. Only `settle` waits for the device."""
 
     def __init__(self, seeds: Sequence[int], decoding: Decoding, device: torch.device) -> None:
         self._decoding = decoding
         uniforms = [torch.rand(decoding.max_tokens, generator=torch.Generator().manual_seed(seed)) for seed in seeds]
         self._uniforms = torch.stack(uniforms).to(device)  # [completions, max_tokens]
+        self._drawn = torch.zeros(len(seeds), dtype=torch.long, device=device)
+        self._rows, self._index = list[int](), self._drawn[:0]
         self._scratch: Tensor | None = None
+        self._unsettled: list[tuple[list[int], Tensor]] = []
         self.completions = [Completion() for _ in seeds]
 
-    def draw(self, logits: Tensor, rows: Sequence[int]) -> list[int]:
-        """Add a token to each completion in `rows`, from logits [rows, vocabulary]."""
+    def draw(self, logits: Tensor, rows: Sequence[int]) -> Tensor:
+        """A token for each completion in `rows`, from logits [rows, vocabulary]."""
         temperature = self._decoding.temperature
+        if list(rows) != self._rows:
+            self._rows, self._index = list(rows), torch.tensor(rows, device=logits.device)
         # On a CPU, new memory for each token's [rows, vocabulary] costs several times the arithmetic on it.
         if self._scratch is None:
             self._scratch = logits.new_empty(3, len(self.completions), logits.shape[-1], dtype=torch.float32)
         shifted, weights, spare = self._scratch[:, : len(rows)]
-        shifted.copy_(logits).sub_(shifted.amax(-1, keepdim=True)).div_(temperature or 1.0).clamp_(min=-1e4)
+        shifted.copy_(logits).sub_(shifted.amax(-1, keepdim=True)).div_(temperature or 1.0).clamp_(min=LOWEST_LOGIT)
         totals = torch.exp(shifted, out=weights).sum(-1)
         log_totals = totals.log()
         entropies = log_totals - torch.mul(weights, shifted, out=spare).sum(-1) / totals
-        if not entropies.isfinite().all():
-            raise FloatingPointError("The model's logits are not finite")
         if temperature:
             cumulative = torch.cumsum(_filtered(weights, self._decoding), -1, out=spare)
-            lengths = [len(self.completions[row].ids) for row in rows]
-            points = self._uniforms[list(rows), lengths, None] * cumulative[:, -1:]
+            drawn = self._drawn[self._index]
+            self._drawn[self._index] = drawn + 1
+            points = self._uniforms[self._index, drawn, None] * cumulative[:, -1:]
             tokens = torch.searchsorted(cumulative, points, right=True).clamp_(max=logits.shape[-1] - 1)
         else:
             tokens = shifted.argmax(-1, keepdim=True)
-        ids: list[int] = tokens.flatten().tolist()
-        chosen = (shifted.gather(-1, tokens).flatten() - log_totals).tolist()
-        for row, token, logprob, entropy in zip(rows, ids, chosen, entropies.tolist(), strict=True):
+        chosen = shifted.gather(-1, tokens).flatten() - log_totals
+        self._unsettled.append((self._rows, torch.stack([tokens.flatten().float(), chosen, entropies], dim=1)))
+        return tokens.flatten()
+
+    def settle(self) -> None:
+        """Add what was drawn to the completions, but for what came after their ends."""
+        rows = [row for rows, _ in self._unsettled for row in rows]
+        drawn = torch.cat([values for _, values in self._unsettled]).tolist() if rows else []
+        self._unsettled.clear()
+        for row, (token, logprob, entropy) in zip(rows, drawn, strict=True):
+            if not self.is_open(row):
+                continue
+            if not math.isfinite(entropy):
+                raise FloatingPointError("The model's logits are not finite")
             completion = self.completions[row]
-            completion.ids.append(token)
+            completion.ids.append(int(token))
             completion.logprobs.append(logprob)
             completion.entropy += entropy
             completion.truncated = not self._decoding.has_stopped(completion.ids)
-        return ids
 
     def is_open(self, row: int) -> bool:
         completion = self.completions[row]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, islice
 from typing import Any
@@ -14,18 +15,22 @@ from transformers import GenerationConfig
 
 from training_hub.models import probe
 from training_hub.models.batching import Budget, plan_padded, plan_trees
+from training_hub.models.memory import kv_bytes_per_token
 from training_hub.models.prefix_tree import build_tree
 from training_hub.models.windows import longest_plain_row
 from training_hub.sampling.base import Completion, Decoding, Draws, Request
-from training_hub.sampling.decode_weights import decode_weights
-from training_hub.sampling.kv_cache import SharedPromptCache, Stem, attending
+from training_hub.sampling.decode_weights import PLAIN, compute_dtype, decode_weights
+from training_hub.sampling.kv_cache import Attention, SharedPromptCache, Stem
+from training_hub.sampling.step import EVERY_TOKEN, SELDOM, DecodeStep, Recorder, cuda_graph
 
 Decode = Callable[[Sequence[Request], Decoding, Draws], None]
 
-# A cached token takes far less memory than a trained one's activations, so the same budget holds more of them.
-CACHED_PER_TRAINED_TOKEN = 16
-# Drawing a token holds a few copies of the row's logits.
-ROW_OVERHEAD_TOKENS = 32
+# Beyond so many rows, a larger batch is no faster.
+AMPLE_ROWS = {"cpu": 256, "cuda": 2048}
+# Drawing a token holds the row's logits four times, and a filter sorts them.
+BYTES_PER_LOGIT = 32
+# `generate` reads a wave's prompts in one pass. With no backward pass, it may have more tokens than a micro-batch.
+READ_PER_TRAINED_TOKEN = 16
 # After a prompt shorter than a convolution's kernel, some releases of transformers cache a wrong state.
 SHORTEST_CACHED_PROMPT = 4
 
@@ -39,10 +44,20 @@ class BuiltinSampler:
         budget: Budget,
         autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
         warn: Callable[[str], None] = lambda _: None,
+        *,
+        room: int = 2**32,
+        product: str = PLAIN,
+        on_progress: Callable[[], None] = lambda: None,
     ) -> None:
+        """`room`: the bytes that the cache, the logits and a copy of the weights may take together."""
         self._model = model.get_base_model() if hasattr(model, "get_base_model") else model
-        self._config = self._model.config.get_text_config()
-        self._budget, self._autocast, self._warn = budget, autocast, warn
+        self._config, device = self._model.config.get_text_config(), self._model.device
+        self._budget, self._autocast, self._warn, self._on_progress = budget, autocast, warn, on_progress
+        self._room, self._product = room, product
+        self._pace = EVERY_TOKEN if device.type == "cpu" else SELDOM
+        self._recorder = Recorder(cuda_graph if device.type == "cuda" else None, probe.tolerance(self._model), warn)
+        self._cached_values = kv_bytes_per_token(self._config, 1)
+        """For each token. The shared cache corrects this, as its probe runs."""
         self._ways: dict[str, Decode] = {
             "shared": self._decode_shared,
             "padded": partial(self._decode_cached, pads=True),
@@ -75,7 +90,7 @@ class BuiltinSampler:
         first, second = probe.probe_rows(self._model, 2)
         prompts, decoding = [first[:-5], second[:4]], Decoding(max_tokens=5, temperature=1, stop_ids=())
         draws = _RecordedDraws(range(len(prompts)), decoding, self._model.device)
-        with probe.probing(self._model), decode_weights(self._model):
+        with probe.probing(self._model), decode_weights(self._model, self._room // 2), self._recorder.paused():
             self._ways[way]([Request(prompt, [0]) for prompt in prompts], decoding, draws)
         rows = [
             (prompt + each.ids + first)[: len(first)] for prompt, each in zip(prompts, draws.completions, strict=True)
@@ -91,10 +106,17 @@ class BuiltinSampler:
         way = self.way(requests, decoding)
         if way == "uncached":
             self._warn("This model's cache gives other logits than its plain form, so sampling uses none, and is slow.")
-        weights = nullcontext() if way == "uncached" else decode_weights(self._model)
+        weights = nullcontext(0) if way == "uncached" else decode_weights(self._model, self._room // 2, self._product)
         groups: list[list[Completion]] = [[] for _ in requests]
-        with torch.no_grad(), self._autocast(), probe.evaluating(self._model), weights:
-            for wave in self._waves(requests, decoding, way):
+        with torch.no_grad(), self._autocast(), probe.evaluating(self._model), weights as copied:
+            token_bytes = self._cached_values * compute_dtype(self._model).itemsize
+            capacity = (self._room - copied) // token_bytes
+            if decoding.keeps_past and way == "shared":
+                # Beside the cache are the pasts that go into it, and those that come out.
+                fits = sum(_kept_tokens(request, decoding) for request in requests) <= capacity // 3
+                capacity, decoding = capacity // 3, replace(decoding, keeps_past=fits)
+            logits = BYTES_PER_LOGIT * len(self._model.get_input_embeddings().weight) // token_bytes
+            for wave in self._waves(requests, decoding, way, capacity, logits):
                 draws = Draws([seed for _, part in wave for seed in part.seeds], decoding, self._model.device)
                 self._ways[way]([part for _, part in wave], decoding, draws)
                 completions = iter(draws.completions)
@@ -102,20 +124,27 @@ class BuiltinSampler:
                     groups[index].extend(islice(completions, len(part.seeds)))
         return groups
 
-    def _waves(self, requests: Sequence[Request], decoding: Decoding, way: str) -> Iterator[list[tuple[int, Request]]]:
-        """Batches that fit the budget, as (request's index, part of it), shortest prompts first."""
-        capacity = self._budget.max_tokens * CACHED_PER_TRAINED_TOKEN
+    def _waves(
+        self, requests: Sequence[Request], decoding: Decoding, way: str, capacity: int, logits: int
+    ) -> Iterator[list[tuple[int, Request]]]:
+        """Batches as (request's index, part of it), shortest prompts first.
+
+        Each takes the memory of `capacity` cached tokens at most, of which a row's logits take that of `logits`.
+        """
         wave: list[tuple[int, Request]] = []
         for index in sorted(range(len(requests)), key=lambda index: len(requests[index].prompt)):
             prompt, seeds = requests[index].prompt, requests[index].seeds
-            per_row = decoding.max_tokens + ROW_OVERHEAD_TOKENS + (0 if way == "shared" else len(prompt))
-            size = max((capacity - len(prompt)) // per_row, 1)
+            most, per_row = AMPLE_ROWS.get(self._model.device.type, AMPLE_ROWS["cpu"]), decoding.max_tokens + logits
+            if way != "shared":  # each row has the prompt, and the model's own cache grows by copying
+                per_row += 2 * len(prompt)
+                most = min(most, self._budget.max_tokens * READ_PER_TRAINED_TOKEN // len(prompt))
+            size = max(min((capacity - len(prompt)) // per_row, most), 1)
             for start in range(0, len(seeds), size):
                 part = Request(prompt, seeds[start : start + size], requests[index].past)
                 rows = len(part.seeds) + sum(len(other.seeds) for _, other in wave)
                 # Feeding a prompt's rest token by token must not take more steps than a wave of its own.
                 lags = way == "staggered" and wave and len(prompt) - len(wave[0][1].prompt) > decoding.max_tokens
-                if lags or (wave and (len(wave) + 1) * len(prompt) + rows * per_row > capacity):
+                if lags or (wave and (rows > most or (len(wave) + 1) * len(prompt) + rows * per_row > capacity)):
                     yield wave
                     wave = []
                 wave.append((index, part))
@@ -145,18 +174,25 @@ class BuiltinSampler:
         stems |= {owner: cache.stem(owner) for owner in fresh if decoding.keeps_past}
 
         logits = torch.stack([later[place] if place in later else first[owners[row]] for place, row in enumerate(rows)])
-        for length in range(decoding.max_tokens):
-            draws.draw(logits, rows)
-            is_open = [draws.is_open(row) for row in rows]
-            for place, row in enumerate(rows if decoding.keeps_past else ()):
-                if not is_open[place]:
-                    draws.completions[row].past = cache.past(place, stems[owners[row]])
-            rows = [rows[place] for place in cache.drop_finished(is_open)]
-            if not rows:
-                return
-            tokens = [draws.completions[row].ids[-1:] for row in rows]
-            with attending(self._config, cache.advance()):
-                logits = self._logits(tokens, [[len(prompts[row]) + length] for row in rows], [0])
+        self._cached_values, step = cache.values_per_token, None
+        for drawn in range(1, decoding.max_tokens + 1):
+            tokens = draws.draw(logits, rows)
+            if drawn % self._pace.check_every == 0 or drawn == decoding.max_tokens:
+                draws.settle()
+                self._on_progress()
+                is_open = [draws.is_open(row) for row in rows]
+                if not all(is_open) and sum(is_open) <= self._pace.open_share * len(rows):
+                    for place, row in enumerate(rows if decoding.keeps_past else ()):
+                        if not is_open[place]:
+                            ended = draws.completions[row]
+                            ended.past = cache.past(place, stems[owners[row]], len(ended.ids) - 1)
+                    if not any(is_open):
+                        return
+                    places = cache.drop_finished(is_open)
+                    rows, tokens, step = [rows[place] for place in places], tokens[places], None
+            if step is None or step.is_full:
+                step = DecodeStep(self._model, cache, self._pace.room, self._recorder)
+            logits = step(tokens)
 
     def _read_prompts(self, cache: SharedPromptCache, prompts: dict[int, Sequence[int]]) -> dict[int, Tensor]:
         """Fills the cache at these prompts' places, and returns the logits after each."""
@@ -164,7 +200,7 @@ class BuiltinSampler:
         for members in plan_trees(list(prompts.values()), self._budget.within(longest_plain_row(self._config))):
             chosen = [places[member] for member in members]
             tree = build_tree([prompts[place] for place in chosen])
-            with attending(self._config, cache.prefill(tree, chosen)):
+            with Attention(self._config, cache.prefill(tree, chosen)):
                 last = self._logits([tree.tokens], [tree.positions], [path[-1] for path in tree.paths])
             logits.update(zip(chosen, last, strict=True))
         return logits
@@ -185,7 +221,7 @@ class BuiltinSampler:
                 [requests[row].prompt[at] for row in rows for at in new[row]],
                 [at for row in rows for at in new[row]],
             )
-            with attending(self._config, cache.extend(rows, counts)):
+            with Attention(self._config, cache.extend(rows, counts)):
                 last = self._logits([tokens], [positions], [end - 1 for end in accumulate(counts)])
             logits.update(zip(rows, last, strict=True))
         return logits
@@ -210,7 +246,8 @@ class BuiltinSampler:
         def force(_: Tensor, logits: Tensor) -> Tensor:
             rows = [row for row in everyone if draws.is_open(row) and not waiting[row]]
             tokens = {row: rest.pop(0) for row, rest in enumerate(waiting) if rest}
-            tokens |= zip(rows, draws.draw(logits[rows], rows) if rows else (), strict=True)
+            tokens |= zip(rows, draws.draw(logits[rows], rows).tolist() if rows else (), strict=True)
+            draws.settle()
             forced = torch.zeros_like(logits)
             forced[list(tokens), list(tokens.values())] = 1
             return forced
@@ -243,6 +280,12 @@ class BuiltinSampler:
                 logits = self._model(input_ids=ids, use_cache=False).logits
                 lasts = [len(texts[member]) - 1 for member in members]
                 draws.draw(logits[range(len(members)), lasts], [rows[member] for member in members])
+            draws.settle()
+
+
+def _kept_tokens(request: Request, decoding: Decoding) -> int:
+    stem = request.past.stem.length if request.past else len(request.prompt)
+    return (0 if request.past else stem) + len(request.seeds) * (len(request.prompt) - stem + decoding.max_tokens)
 
 
 class _RecordedDraws(Draws):
@@ -250,7 +293,7 @@ class _RecordedDraws(Draws):
         super().__init__(seeds, decoding, device)
         self.logits: dict[int, list[Tensor]] = defaultdict(list)
 
-    def draw(self, logits: Tensor, rows: Sequence[int]) -> list[int]:
+    def draw(self, logits: Tensor, rows: Sequence[int]) -> Tensor:
         for row, values in zip(rows, logits.to("cpu", torch.float32, copy=True), strict=True):
             self.logits[row].append(values)
         return super().draw(logits, rows)

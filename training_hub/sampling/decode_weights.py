@@ -1,4 +1,4 @@
-"""Linear layers made for sampling: LoRA merged in, and on a CPU a product that suits a few rows."""
+"""Linear layers made for sampling: LoRA merged in, in the type that they compute in, and with the quickest product."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,67 +8,73 @@ import torch
 from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 
-# With few rows, a CPU's product is bound by reading the weights. As a batch of slabs, each stays in a core's cache.
-SLAB = 32
-FEW_ROWS, VERY_FEW_ROWS = 64, 4
+from training_hub.sampling.products import PACKED, PLAIN, PRODUCTS, Product
 
 
 class _DecodeLinear(nn.Module):
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, product: Product, usual: nn.Module) -> None:
         super().__init__()
-        self.weight, self.bias = weight.detach(), bias
-        self._slabs = self.weight.unflatten(0, (-1, SLAB)) if _suits_slabs(weight) else None
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        slabs, rows = self._slabs, inputs.numel() // inputs.shape[-1]
-        if slabs is None or not 0 < rows <= FEW_ROWS:
-            return nn.functional.linear(inputs, self.weight, self.bias)
-        repeated = inputs.reshape(rows, -1).expand(slabs.shape[0], -1, -1)
-        if rows > VERY_FEW_ROWS:
-            outputs = torch.bmm(repeated, slabs.mT).transpose(0, 1)
-        else:
-            outputs = torch.bmm(slabs, repeated.mT).permute(2, 0, 1)
-        outputs = outputs.contiguous().view(*inputs.shape[:-1], -1)
-        return outputs if self.bias is None else outputs.add_(self.bias)
+        self.forward = product  # type: ignore[assignment]
+        self.weight, self.bias = usual.weight, usual.bias  # models ask these for their type and shape
 
 
-def _suits_slabs(weight: Tensor) -> bool:
-    # Another BLAS library may run a batch one product at a time.
-    fast_here = weight.is_cpu and torch.backends.mkl.is_available() and not torch.is_autocast_enabled("cpu")
-    return fast_here and weight.dtype == torch.float32 and len(weight) % SLAB == 0
+def compute_dtype(model: Any) -> torch.dtype:
+    device = model.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else model.dtype
 
 
 def _can_merge(layer: Any) -> bool:
-    # In 16 bits most of a small change would be rounded away. A variant such as DoRA is not a plain sum.
-    return type(layer) is LoraLinear and layer.weight.dtype == torch.float32 and not layer.lora_variant
+    # A variant such as DoRA is not a plain sum, and a quantised layer has a class of its own.
+    return type(layer) is LoraLinear and not layer.lora_variant and not any(layer.lora_bias.values())
 
 
-def _for_decoding(layer: Any) -> _DecodeLinear:
-    if type(layer) is nn.Linear:
-        return _DecodeLinear(layer.weight, layer.bias)
+def _layers(module: nn.Module) -> Iterator[tuple[nn.Module, str, Any]]:
+    for name, child in module.named_children():
+        if _can_merge(child) or type(child) is nn.Linear:
+            yield module, name, child
+        elif not hasattr(child, "base_layer"):
+            yield from _layers(child)
+
+
+def round_without_bias(values: Tensor, dtype: torch.dtype, uniforms: Tensor) -> Tensor:
+    """To either neighbour, by chance. Rounding to the nearer would undo every change of under half a step."""
+    exponent_only = (values.view(torch.int32) & 0x7F800000).view(torch.float32)
+    return values.addcmul_(exponent_only, uniforms.view_as(values) - 0.5, value=torch.finfo(dtype).eps).to(dtype)
+
+
+def _merged(layer: Any) -> Tensor:
     (adapter,) = layer.active_adapters
     base = layer.weight.T if layer.fan_in_fan_out else layer.weight
     up, down = layer.lora_B[adapter].weight, layer.lora_A[adapter].weight
     with torch.autocast(base.device.type, enabled=False):
-        return _DecodeLinear(torch.addmm(base, up, down, alpha=layer.scaling[adapter]), layer.bias)
-
-
-def _replaceable(module: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Module]]:
-    for name, child in module.named_children():
-        if _can_merge(child) or (type(child) is nn.Linear and _suits_slabs(child.weight)):
-            yield module, name, child
-        elif not hasattr(child, "base_layer"):
-            yield from _replaceable(child)
+        return torch.addmm(base.float(), up.float(), down.float(), alpha=layer.scaling[adapter])
 
 
 @contextmanager
-def decode_weights(model: nn.Module) -> Iterator[None]:
-    """Swaps in copies. Merging in place and undoing it would round the base weights a little more each step."""
-    usual = list(_replaceable(model))
+def decode_weights(model: Any, room: int, product: str = PLAIN) -> Iterator[int]:
+    """Swaps in copies, of as many layers as fit in `room` bytes, and yields what they take.
+
+    Merging in place and undoing it would round the base weights a little more each step.
+    """
+    dtype, taken, usual = compute_dtype(model), 0, list(_layers(model))
+    if dtype != torch.float32:
+        largest = max((layer.weight.numel() for _, _, layer in usual if _can_merge(layer)), default=0)
+        uniforms = torch.rand(largest, device=model.device, generator=torch.Generator(model.device).manual_seed(0))
     try:
         for parent, name, layer in usual:
-            setattr(parent, name, _for_decoding(layer))
-        yield
+            merges = _can_merge(layer)
+            # A float32 layer of a 16-bit model, such as a router, is meant to stay so.
+            casts = layer.weight.dtype == model.dtype != dtype
+            size = layer.weight.numel() * dtype.itemsize if merges or casts or product == PACKED else 0
+            if (product == PLAIN and not size) or taken + size > room:
+                continue
+            weight = _merged(layer) if merges else layer.weight.detach()
+            if merges and dtype != torch.float32:
+                weight = round_without_bias(weight.contiguous(), dtype, uniforms[: weight.numel()])
+            bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+            setattr(parent, name, _DecodeLinear(PRODUCTS[product](weight.to(dtype), bias), layer))
+            taken += size
+        yield taken
     finally:
         for parent, name, layer in usual:
             setattr(parent, name, layer)

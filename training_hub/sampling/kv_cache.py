@@ -3,11 +3,9 @@
 It plugs into transformers' attention interface and keeps its own keys and values, so the model runs with no cache.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain
 from typing import Any
 
 import torch
@@ -33,33 +31,38 @@ class Layer:
 
 # (layer, query [batch, heads, tokens, dim], key and value [batch, kv heads, tokens, dim]) -> like query
 Attend = Callable[[Layer, Tensor, Tensor, Tensor], Tensor]
-_current: ContextVar[Callable[..., Tensor]] = ContextVar(NAME)
-AttentionInterface.register(NAME, lambda *args, **options: (_current.get()(*args, **options), None))
 
 
-@contextmanager
-def attending(config: Any, attend: Attend) -> Iterator[None]:
-    """For one pass of the text model that has this config."""
-    calls, windows, kinds = count(), layer_windows(config), getattr(config, "layer_types", None)
+class Attention:
+    """While this is entered, the text model that has this config attends through `attend`."""
 
-    def attention(
-        module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
-    ) -> Tensor:
+    def __init__(self, config: Any, attend: Attend) -> None:
+        self._config, self._attend = config, attend
+        self._windows, self._kinds = layer_windows(config), getattr(config, "layer_types", None)
+        self.calls = 0
+        """Of this pass."""
+
+    def __enter__(self) -> None:
+        AttentionInterface.register(NAME, self._layer)
+        self._usual, self._config._attn_implementation = self._config._attn_implementation, NAME
+
+    def __exit__(self, *_: object) -> None:
+        self._config._attn_implementation = self._usual
+        AttentionInterface.register(NAME, None)  # or it would keep the cache alive
+
+    def _layer(
+        self, module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
+    ) -> tuple[Tensor, None]:
         # A cap shows only in large scores, which a probe may not meet.
         if attention_mask is not None or options.get("softcap") or options.get("position_bias") is not None:
             raise NotImplementedError("This attention does more than the shared cache can")
+        windows, kinds = self._windows, self._kinds
         window = windows[kinds[module.layer_idx]] if len(windows) > 1 and kinds else next(iter(windows.values()))
-        layer = Layer(next(calls), options.get("scaling") or query.shape[-1] ** -0.5, window, options.get("s_aux"))
-        # Under autocast, rotary embeddings leave queries and keys in float32.
-        return attend(layer, query.to(value.dtype), key.to(value.dtype), value).transpose(1, 2).contiguous()
-
-    usual, token = config._attn_implementation, _current.set(attention)
-    config._attn_implementation = NAME
-    try:
-        yield
-    finally:
-        config._attn_implementation = usual
-        _current.reset(token)
+        layer = Layer(self.calls, options.get("scaling") or query.shape[-1] ** -0.5, window, options.get("s_aux"))
+        self.calls += 1
+        if not query.dtype == key.dtype == value.dtype:  # under autocast, rotary embeddings leave them in float32
+            query, key = query.to(value.dtype), key.to(value.dtype)
+        return self._attend(layer, query, key, value).transpose(1, 2).contiguous(), None
 
 
 States = dict[int, list[Tensor]]
@@ -95,23 +98,21 @@ class SharedPromptCache:
         histories: Sequence[int],
     ) -> None:
         """`histories`: for each completion, the tokens of earlier turns that lie between its prompt and it."""
-        self._length = max(histories)  # they are padded on the left, so that all end here
-        self._starts = self._length - torch.tensor(histories, device=device)
-        self._width = self._length + max_tokens
-        self._seats = max(group_sizes)
-        # Open completions sit in a [prompts, seats] grid for the part of attention that reads the prompt.
-        self._grid = torch.tensor(
-            [prompt * self._seats + seat for prompt, size in enumerate(group_sizes) for seat in range(size)],
-            device=device,
-        )
-        self._lengths, self._longest = torch.tensor(prompt_lengths, device=device), max(prompt_lengths)
+        self._length = self._turn_start = max(histories)  # they are padded on the left, so that all end here
+        self._starts = [self._length - history for history in histories]
+        self._width, self._device = self._length + max_tokens, device
+        self._owners = [prompt for prompt, size in enumerate(group_sizes) for _ in range(size)]
+        self._lengths, self._longest = list(prompt_lengths), max(prompt_lengths)
         self._prompts: dict[int, list[Tensor]] = {}  # layer -> keys and values [prompts, kv heads, longest, dim]
         self._own: dict[int, list[Tensor]] = {}  # layer -> keys and values [completions, kv heads, width, dim]
-        self._masks: dict[Window | None, Tensor] = {}  # of this step
+
+    @property
+    def values_per_token(self) -> int:
+        return sum(own.shape[1] * own.shape[3] for own in chain(*self._own.values()))
 
     def prefill(self, tree: Tree, prompts: Sequence[int]) -> Attend:
         """Attention over one tree of prompts, which also stores them."""
-        paths = [torch.tensor(path, device=self._grid.device) for path in tree.paths]
+        paths = [torch.tensor(path, device=self._device) for path in tree.paths]
         masks: dict[tuple[Window | None, int], Tensor] = {}
         depth = max(tree.positions)
 
@@ -131,7 +132,7 @@ class SharedPromptCache:
     def _allocate(self, layer: int, *like: Tensor) -> None:
         if layer not in self._prompts:
             self._prompts[layer] = [t.new_zeros(len(self._lengths), len(t), self._longest, t.shape[2]) for t in like]
-            self._own[layer] = [t.new_empty(len(self._grid), len(t), self._width, t.shape[2]) for t in like]
+            self._own[layer] = [t.new_empty(len(self._owners), len(t), self._width, t.shape[2]) for t in like]
             for own in self._own[layer]:
                 own[:, :, : self._length] = 0  # a mask doesn't hide a NaN
 
@@ -142,25 +143,26 @@ class SharedPromptCache:
                 stored[prompt, :, : stem.length] = states
 
     def restore(self, row: int, past: Past) -> None:
-        start = int(self._starts[row])
+        start = self._starts[row]
         for layer, pair in past.states.items():
             for own, states in zip(self._own[layer], pair, strict=True):
                 own[row, :, start : start + past.length] = states
 
     def stem(self, prompt: int) -> Stem:
-        length = int(self._lengths[prompt])
+        length = self._lengths[prompt]
         return Stem(length, {n: [t[prompt, :, :length].clone() for t in pair] for n, pair in self._prompts.items()})
 
-    def past(self, row: int, stem: Stem) -> Past:
-        start, end = int(self._starts[row]), self._length
+    def past(self, row: int, stem: Stem, read: int) -> Past:
+        """Of a row whose completion ended after the model had `read` so many of its tokens."""
+        start, end = self._starts[row], self._turn_start + read
         return Past(
             stem, end - start, {n: [t[row, :, start:end].clone() for t in pair] for n, pair in self._own.items()}
         )
 
     def extend(self, rows: Sequence[int], counts: Sequence[int]) -> Attend:
         """Attention over the last so many tokens of these rows' histories, laid end to end. It also stores them."""
-        prompts = (self._grid[list(rows)] // self._seats).tolist()
-        lengths, starts, end = self._lengths[prompts].tolist(), self._starts[list(rows)].tolist(), self._length
+        prompts, starts, end = [self._owners[row] for row in rows], [self._starts[row] for row in rows], self._length
+        lengths = [self._lengths[prompt] for prompt in prompts]
         masks: dict[tuple[Window | None, int, int], Tensor] = {}
 
         def mask_of(window: Window | None, new: int, total: int, like: Tensor) -> Tensor:
@@ -187,59 +189,6 @@ class SharedPromptCache:
 
         return attend
 
-    def advance(self) -> Attend:
-        """Attention for the next token of every open completion."""
-        self._length += 1
-        self._masks.clear()
-        return self._decode
-
-    def _decode(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        rows, heads, _, dim = key.shape
-        prompt_keys, prompt_values = self._prompts[layer.number]
-        keys, values = (states[:rows, :, : self._length] for states in self._own[layer.number])
-        keys[:, :, -1:], values[:, :, -1:] = key, value
-        queries = (query * layer.scale).reshape(
-            rows, heads, -1, dim
-        )  # the query heads of one kv head act as its tokens
-        scores = torch.cat([self._by_row(self._by_prompt(queries) @ prompt_keys.mT), queries @ keys.mT], dim=-1)
-        scores.add_(self._mask(layer.window))
-        if layer.sinks is not None:
-            scores = torch.cat([scores, layer.sinks.view(heads, -1, 1).expand(rows, -1, -1, -1)], dim=-1)
-        weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
-        from_prompt = self._by_row(self._by_prompt(weights[..., : self._longest]) @ prompt_values)
-        from_own = weights[..., self._longest : self._longest + self._length] @ values
-        return (from_prompt + from_own).reshape(*query.shape[:3], -1)
-
-    def _mask(self, window: Window | None) -> Tensor:
-        """[rows, 1, 1, the longest prompt and the completion], additive."""
-        if window not in self._masks:
-            lengths = self._lengths[self._grid // self._seats, None]
-            in_prompt, own = (torch.arange(size, device=lengths.device) for size in (self._longest, self._length))
-            own = own - self._starts[:, None]
-            positions = torch.cat(
-                [in_prompt.where(in_prompt < lengths, -1), (lengths + own).where(own >= 0, -1)], dim=-1
-            )
-            first = window.first_seen(positions[:, -1:]).clamp(min=0) if window else 0
-            self._masks[window] = torch.where(positions < first, -torch.inf, 0.0)[:, None, None]
-        return self._masks[window]
-
-    @property
-    def _in_order(self) -> bool:
-        """Whether row n sits in seat n. Rows move only when one leaves, so a full grid is in order."""
-        return len(self._grid) == len(self._lengths) * self._seats
-
-    def _by_prompt(self, by_row: Tensor) -> Tensor:
-        """[rows, kv heads, repeats, n] -> [prompts, kv heads, seats x repeats, n]"""
-        prompts = len(self._lengths)
-        grid = by_row
-        if not self._in_order:
-            grid = by_row.new_zeros(prompts * self._seats, *by_row.shape[1:]).index_copy_(0, self._grid, by_row)
-        return grid.unflatten(0, (prompts, self._seats)).transpose(1, 2).flatten(2, 3)
-
-    def _by_row(self, by_prompt: Tensor) -> Tensor:
-        grid = by_prompt.unflatten(2, (self._seats, -1)).transpose(1, 2).flatten(0, 1)
-        return grid if self._in_order else grid.index_select(0, self._grid)
-
     def drop_finished(self, is_open: Sequence[bool]) -> list[int]:
         """Fill the places of finished rows from the end, so that little is copied. Returns each row's old place."""
         left = sum(is_open)
@@ -251,8 +200,93 @@ class SharedPromptCache:
         if holes:
             for own in chain(*self._own.values()):
                 own[holes, :, : self._length] = own[movers, :, : self._length]
-        self._grid, self._starts = self._grid[places], self._starts[places]
+        self._owners, self._starts = ([each[place] for place in places] for each in (self._owners, self._starts))
         return places
+
+
+class NextTokens:
+    """Attention for one more token of every row, up to `room` times, with no change of shape or address."""
+
+    def __init__(self, cache: SharedPromptCache, windows: Iterable[Window | None], room: int) -> None:
+        self._cache, device = cache, cache._device
+        self._span = span = min(cache._length + room, cache._width)
+        rows, longest = len(cache._owners), cache._longest
+        lengths, starts = (
+            torch.tensor(values, device=device)[:, None]
+            for values in ([cache._lengths[owner] for owner in cache._owners], cache._starts)
+        )
+        in_prompt, own = torch.arange(longest, device=device), torch.arange(span, device=device) - starts
+        self._key_positions = torch.cat(
+            [in_prompt.where(in_prompt < lengths, -1), (lengths + own).where(own >= 0, -1)], dim=-1
+        )
+        self._place = torch.full((1,), cache._length - 1, device=device)
+        self.positions = lengths + self._place - starts
+        """[rows, 1]"""
+        self._masks = {window: torch.empty(rows, 1, 1, longest + span, device=device) for window in windows}
+        seats = {heads: _seats(cache._owners, len(cache._lengths), heads, device) for heads in self._head_counts()}
+        self._layers = []
+        for number, own_pair in sorted(cache._own.items()):
+            keys, values = (states[:rows, :, :span] for states in own_pair)
+            keys[:, :, cache._length :] = values[:, :, cache._length :] = 0  # a mask doesn't hide a NaN
+            flat = [states.flatten(0, 1) for states in (*cache._prompts[number], keys, values)]
+            self._layers.append((keys, values, flat[0].mT, flat[1], flat[2].mT, flat[3], *seats[keys.shape[1]]))
+
+    def _head_counts(self) -> set[int]:
+        return {keys.shape[1] for keys, _ in self._cache._own.values()}
+
+    @property
+    def is_full(self) -> bool:
+        return self._cache._length == self._span
+
+    def advance(self) -> None:
+        self._cache._length += 1
+        self._place += 1
+        self.positions += 1
+        for window, mask in self._masks.items():
+            first = window.first_seen(self.positions).clamp(min=0) if window else 0
+            hidden = (self._key_positions < first) | (self._key_positions > self.positions)
+            mask.zero_().masked_fill_(hidden[:, None, None], -torch.inf)
+
+    def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        keys, values, prompt_keys, prompt_values, own_keys, own_values, seated, unseated = self._layers[layer.number]
+        keys.index_copy_(2, self._place, key)
+        values.index_copy_(2, self._place, value)
+        rows, heads, _, dim = key.shape
+        repeats, groups, longest = query.shape[1] // heads, prompt_keys.shape[0], prompt_keys.shape[2]
+        queries = query.reshape(rows * heads, repeats, dim)  # the query heads of one kv head act as its tokens
+        on_prompt = _scores(queries.index_select(0, seated).view(groups, -1, dim), prompt_keys)
+        parts = [on_prompt.view(-1, repeats, longest).index_select(0, unseated), _scores(queries, own_keys)]
+        scores = torch.cat(parts, dim=-1).view(rows, heads, repeats, -1)
+        scores = torch.add(self._masks[layer.window], scores, alpha=layer.scale)
+        if layer.sinks is not None:
+            scores = torch.cat([scores, layer.sinks.view(heads, -1, 1).expand(rows, -1, -1, -1)], dim=-1)
+        weights = scores.softmax(-1).view(rows * heads, repeats, -1).to(value.dtype)
+        for_prompt = weights.narrow(2, 0, longest).index_select(0, seated).view(groups, -1, longest)
+        from_prompt = torch.bmm(for_prompt, prompt_values).view(-1, repeats, value.shape[-1]).index_select(0, unseated)
+        outputs = torch.baddbmm(from_prompt, weights.narrow(2, longest, self._span), own_values)
+        return outputs.view(rows, heads * repeats, 1, -1)
+
+
+def _seats(owners: Sequence[int], prompts: int, heads: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The indices that turn [rows x heads] into [prompts x heads x seats], to read a prompt once for all, and back."""
+    taken, seats = [0] * prompts, []
+    for owner in owners:
+        seats.append(taken[owner])
+        taken[owner] += 1
+    places = (torch.tensor(owners)[:, None] * heads + torch.arange(heads)) * max(taken) + torch.tensor(seats)[:, None]
+    seated = torch.zeros(prompts * heads * max(taken), dtype=torch.long)  # an empty seat repeats the first row
+    seated[places.flatten()] = torch.arange(places.numel())
+    return seated.to(device), places.flatten().to(device)
+
+
+def _scores(queries: Tensor, keys: Tensor) -> Tensor:
+    """In float32, as the fused kernels of training keep them. With biased keys they reach thousands."""
+    if queries.dtype == torch.float32:
+        return torch.bmm(queries, keys)
+    with torch.autocast(queries.device.type, enabled=False):
+        if queries.is_cuda:
+            return torch.bmm(queries, keys, out_dtype=torch.float32)
+        return torch.bmm(queries.float(), keys.float())
 
 
 def _attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
