@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from training_hub.models.architectures import head_of
 from training_hub.models.batching import Budget, plan_padded, plan_trees
+from training_hub.models.gates import recomputing_gates
 from training_hub.models.prefix_tree import build_tree, tree_inputs
 from training_hub.models.probe import probing, sharing_limit
 
@@ -210,4 +211,5 @@ class Scorer:
             places = [(row, at - 1) for row, member in enumerate(members) for at in member.trained]
         rows, columns = tensor(places).T
         targets = tensor([member.ids[at] for member in members for at in member.trained])
-        return self._head.logprobs(model, inputs, rows, columns, targets, self._temperature)[0]
+        with recomputing_gates():
+            return self._head.logprobs(model, inputs, rows, columns, targets, self._temperature)[0]

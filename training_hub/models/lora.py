@@ -164,33 +164,38 @@ def leave_out(config: Any, layers: Sequence[str]) -> None:
 class _FusedLora(torch.autograd.Function):
     """The small products add into the large one's result, instead of making three more tensors of its size.
 
-    inputs [tokens, in], frozen weight [out, in] and bias, down [rank, in], up [out, rank] -> [tokens, out]
+    inputs [..., in], frozen weight [out, in] and bias, down [rank, in], up [out, rank] -> [tokens, out]
     """
 
     @staticmethod
     def forward(
         ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, scale: float
     ) -> Tensor:
-        narrow = (inputs @ down.T).mul_(scale)
+        flat = inputs.reshape(-1, inputs.shape[-1]).to(weight.dtype)
+        down, up = down.to(weight.dtype), up.to(weight.dtype)
+        narrow = (flat @ down.T).mul_(scale)
         ctx.save_for_backward(inputs, weight, down, up, narrow)
         ctx.scale = scale
-        return nn.functional.linear(inputs, weight, bias).addmm_(narrow, up.T)
+        return nn.functional.linear(flat, weight, bias).addmm_(narrow, up.T)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, None, None, Tensor, Tensor, None]:
         inputs, weight, down, up, narrow = ctx.saved_tensors
-        by_narrow = (upstream @ up).mul_(ctx.scale)
-        by_inputs = (upstream @ weight).addmm_(by_narrow, down) if ctx.needs_input_grad[0] else None
-        return by_inputs, None, None, by_narrow.T @ inputs, upstream.T @ narrow, None
+        by_narrow, by_inputs = (upstream @ up).mul_(ctx.scale), None
+        if ctx.needs_input_grad[0]:
+            by_inputs = (upstream @ weight).addmm_(by_narrow, down).view(inputs.shape)
+        flat = inputs.reshape(-1, inputs.shape[-1]).to(weight.dtype)
+        return by_inputs, None, None, by_narrow.T @ flat, upstream.T @ narrow, None
 
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:
-    if layer.disable_adapters or layer.merged or torch.is_autocast_enabled(inputs.device.type):
+    base, device = layer.base_layer, inputs.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+    if layer.disable_adapters or layer.merged or base.weight.dtype != dtype:
         return LoraLinear.forward(layer, inputs)
     (adapter,) = layer.active_adapters
     down, up = layer.lora_A[adapter].weight, layer.lora_B[adapter].weight
-    flat = inputs.reshape(-1, inputs.shape[-1])
-    outputs = _FusedLora.apply(flat, layer.weight, layer.bias, down, up, layer.scaling[adapter])
+    outputs = _FusedLora.apply(inputs, base.weight, base.bias, down, up, layer.scaling[adapter])
     return outputs.view(*inputs.shape[:-1], len(up))
 
 
@@ -199,13 +204,13 @@ def _is_plain(layer: Any) -> bool:
         type(layer) is LoraLinear
         and type(layer.base_layer) is nn.Linear
         and not layer.lora_variant
-        and all(p.dtype == torch.float32 and not p.requires_grad for p in layer.base_layer.parameters())
+        and not any(p.requires_grad for p in layer.base_layer.parameters())
         and all(isinstance(dropout, nn.Identity) for dropout in layer.lora_dropout.values())
         and all(up.bias is None for up in layer.lora_B.values())
     )
 
 
 def fuse_lora(model: nn.Module) -> None:
-    """Only float32 layers with no dropout and no variant. The others keep PEFT's forward pass."""
+    """Only layers with no dropout and no variant. The others keep PEFT's forward pass."""
     for layer in filter(_is_plain, model.modules()):
         layer.forward = MethodType(_forward, layer)

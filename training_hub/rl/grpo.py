@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+from training_hub.data.cache import cache_folder
 from training_hub.data.prompts import Prompt, PromptData
 from training_hub.rl.episodes import Player, Rollout
 from training_hub.rl.loss import Episode, Policy, group_advantages, has_signal, is_float32, require_small_gap
@@ -15,6 +16,7 @@ from training_hub.rl.plan import GrpoPlan
 from training_hub.rl.vllm import VllmPlan
 from training_hub.sampling.base import Completion, Decoding, Sampler
 from training_hub.sampling.builtin import BuiltinSampler
+from training_hub.sampling.products import PLAIN, choose_product
 from training_hub.settings.grpo import GrpoSettings
 from training_hub.supervisor.link import Link
 from training_hub.trainer.loop import Batch, Figures, Learner, train
@@ -49,7 +51,20 @@ def train_grpo(spec: RunSpec[GrpoSettings], link: Link) -> dict[str, Any]:
 
 
 def builtin_sampler(plan: GrpoPlan) -> BuiltinSampler:
-    return BuiltinSampler(plan.model.module, plan.model.budget, plan.model.autocast, plan.run.warn)
+    model, run, product = plan.model, plan.run, PLAIN
+    if run.ranks.leads and is_float32(model):
+        product = choose_product(
+            model.module, run.folder.path / ".product.json", cache_folder(None).parent / "products"
+        )
+    return BuiltinSampler(
+        model.module,
+        model.budget,
+        model.autocast,
+        run.warn,
+        room=model.sampling_bytes,
+        product=run.ranks.from_leader(product),
+        on_progress=run.link.beat,
+    )
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,11 @@ class _DecodeLinear(nn.Module):
         super().__init__()
         self.forward = product  # type: ignore[assignment]
         self.weight, self.bias = usual.weight, usual.bias  # models ask these for their type and shape
+
+
+def _under_autocast(product: Product, usual: nn.Module, inputs: Tensor) -> Tensor:
+    """A model may turn autocast off for a layer, such as its router."""
+    return product(inputs) if torch.is_autocast_enabled(inputs.device.type) else usual(inputs)
 
 
 def compute_dtype(model: Any) -> torch.dtype:
@@ -63,8 +69,7 @@ def decode_weights(model: Any, room: int, product: str = PLAIN) -> Iterator[int]
     try:
         for parent, name, layer in usual:
             merges = _can_merge(layer)
-            # A float32 layer of a 16-bit model, such as a router, is meant to stay so.
-            casts = layer.weight.dtype == model.dtype != dtype
+            casts = layer.weight.dtype != dtype
             size = layer.weight.numel() * dtype.itemsize if merges or casts or product == PACKED else 0
             if (product == PLAIN and not size) or taken + size > room:
                 continue
@@ -72,7 +77,8 @@ def decode_weights(model: Any, room: int, product: str = PLAIN) -> Iterator[int]
             if merges and dtype != torch.float32:
                 weight = round_without_bias(weight.contiguous(), dtype, uniforms[: weight.numel()])
             bias = None if layer.bias is None else layer.bias.detach().to(dtype)
-            setattr(parent, name, _DecodeLinear(PRODUCTS[product](weight.to(dtype), bias), layer))
+            quick = PRODUCTS[product](weight.to(dtype), bias)
+            setattr(parent, name, _DecodeLinear(partial(_under_autocast, quick, layer) if casts else quick, layer))
             taken += size
         yield taken
     finally:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from training_hub.errors import TrainingError
 from training_hub.models.probe import holds
 from training_hub.runs import files
 
@@ -52,13 +53,13 @@ def _in_slabs(weight: Tensor, bias: Tensor | None) -> Product:
 
 def _packed(weight: Tensor, bias: Tensor | None) -> Product:
     """A copy in oneDNN's own layout, through the operators that torch's compiler uses for frozen weights."""
-    packed, linear = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16), torch.ops.mkldnn._linear_pointwise
-    width, default = len(weight), linear.default
+    packed, width = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16), len(weight)
+    linear = torch.ops.mkldnn._linear_pointwise.default
 
     def product(inputs: Tensor) -> Tensor:
         if not inputs.numel():
             return inputs.new_empty(*inputs.shape[:-1], width)
-        return default(inputs, packed, bias, "none", [], "")
+        return linear(inputs, packed, bias, "none", [], "")
 
     return product
 
@@ -74,7 +75,7 @@ def works(name: object) -> bool:
     return holds(is_right)
 
 
-def choose_product(model: Any, of_run: Path | None, cache: Path) -> str:
+def choose_product(model: Any, of_run: Path, cache: Path) -> str:
     """For a float32 model. Products round differently, so a run keeps its choice, and so does a machine."""
     weights, size = [], 0
     for layer in model.modules():
@@ -85,14 +86,14 @@ def choose_product(model: Any, of_run: Path | None, cache: Path) -> str:
         return PLAIN
     machine = (platform.node(), torch.backends.cpu.get_cpu_capability(), torch.get_num_threads(), torch.__version__)
     key = hashlib.sha256(repr((machine, [weight.shape for weight in weights])).encode()).hexdigest()[:32]
-    places = [path for path in (of_run, cache / f"{key}.json") if path]
+    places = [of_run, cache / f"{key}.json"]
     stored = [(files.read_json(path) or {}).get("product") for path in places]
     choice = next(filter(works, stored), None) or _quickest(weights)
     for path, name in zip(places, stored, strict=True):
         if name is None:
-            with suppress(OSError):  # a cache may be read-only
+            with suppress(OSError, TrainingError):  # a cache may be read-only
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(f'{{"format": 1, "product": "{choice}"}}\n')
+                files.write_json(path, {"product": choice})
     return choice
 
 
