@@ -7,13 +7,16 @@ import argparse
 import os
 import re
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.charts import OURS, PEER, PEER_DEFAULTS, chart
-from benchmarks.speed.cells import Cells, Measured
-from benchmarks.speed.work import BF16, CPU_MODEL, SCALING, WORK, Work, random_model
+from benchmarks.speed.cells import Cells, Measured, vllm_python
+from benchmarks.speed.work import ALL_WORK, BF16, CPU_MODEL, ON_REQUEST, SCALING, WORK, Work, random_model
 
 Sides = dict[str, Measured]
 DENSE = "our dense step"
@@ -41,13 +44,28 @@ def needed_flops(work: Work, model: str) -> float:
     return 3 * 2 * (body * (work.prompts * work.prompt_tokens + new) + head * new)
 
 
+def fastest_engine(cells: Cells, name: str) -> str:
+    """Of TRL's ways to sample. Each samples one step, and one that fails here drops out."""
+    work, seconds = ALL_WORK[name], {}
+    if work.kind != "grpo" or work.turns > 1:  # turns are forced through `generate`
+        return "generate"
+    for engine in ("generate", "continuous", *(["vllm"] if vllm_python() else [])):
+        with suppress(subprocess.CalledProcessError):
+            raced = cells.measure("peer", name, f"{engine}-race", 1)
+            if raced.median("response_length_mean") == statistics.fmean(work.lengths()):
+                seconds[engine] = raced.median()
+        outcome = f"{seconds[engine]:.1f} s" if engine in seconds else "failed"
+        print(f"{work.title}, sampling with TRL's {engine}: {outcome}", file=sys.stderr)
+    return min(seconds, key=seconds.__getitem__, default="generate")
+
+
 def measure_sides(cells: Cells, name: str, args: argparse.Namespace) -> Sides:
-    work = WORK[name]
+    work = ALL_WORK[name]
     steps, peer_rows = args.steps or work.steps, args.peer_rows or (16 if args.gpu else work.peer_rows)
     sides = {OURS: cells.measure("ours", name, "", steps)}
     if work.kind == "osft":
         sides[DENSE] = cells.measure("ours", name, "dense", steps)
-    sides[PEER] = cells.measure("peer", name, str(peer_rows), steps)
+    sides[PEER] = cells.measure("peer", name, f"{fastest_engine(cells, name)}-{peer_rows}", steps)
     if work.kind != "osft" and not args.tuned_only:
         sides[PEER_DEFAULTS] = cells.measure("peer", name, "defaults", max(steps - 1, 1))
     return sides
@@ -78,16 +96,20 @@ def plot(results: dict[str, Sides], path: Path) -> None:
                 if side in sides
             }
             axes.bar_label(axes.barh(list(ratios), list(ratios.values()), 0.24, label=side), fmt="%.1f", padding=2)
-        axes.set_yticks(range(len(results)), [WORK[name].title for name in results])
+        axes.set_yticks(range(len(results)), [ALL_WORK[name].title for name in results])
         axes.invert_yaxis()
         axes.set_xlabel("Time per step, with ours as 1")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", nargs="*", help=f"any of: {', '.join(WORK)}, scaling")
+    parser.add_argument("work", nargs="*", help=f"any of: {', '.join(WORK | ON_REQUEST)}, scaling")
     parser.add_argument("--gpu", action="store_true", help="a random model of 1.2B weights, in bf16, with no download")
-    parser.add_argument("--bf16", action="store_true", help="both sides in bfloat16, for a processor that has it")
+    parser.add_argument(
+        "--bf16",
+        action=argparse.BooleanOptionalAction,
+        help="both sides in bfloat16; by default, a processor that has it gets a table for each type",
+    )
     parser.add_argument("--model", help="another model's name or folder")
     parser.add_argument("--steps", type=int)
     parser.add_argument(
@@ -104,22 +126,35 @@ def main() -> None:
     )
     parser.add_argument("--plot", type=Path, help="an image file to draw")
     args = parser.parse_args()
-    if unknown := set(args.work) - {*WORK, "scaling"}:
+    if unknown := set(args.work) - {*WORK, *ON_REQUEST, "scaling"}:
         parser.error(f"no such work: {', '.join(unknown)}")
     if not args.gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    os.environ[BF16] = "1" if args.gpu or args.bf16 else ""
-    rate, chosen, results = matmul_rate(args.gpu), args.work or [*WORK, "scaling"], {}
-    print(f"Matrix rate: {rate / 1e9:.0f} GFLOP/s\n")
+    usual = [True] if args.gpu else [True, False] if has_bfloat16() else [False]
+    for bf16 in usual if args.bf16 is None else [args.bf16]:
+        compare(args, bf16)
+
+
+def has_bfloat16() -> bool:
+    import torch
+
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def compare(args: argparse.Namespace, bf16: bool) -> None:
+    os.environ[BF16] = "1" if bf16 else ""
+    chosen = args.work or [*(ON_REQUEST if args.gpu else ()), *WORK, "scaling"]
+    rate, results = matmul_rate(args.gpu), {}
+    print(f"\nIn {'bfloat16' if bf16 else 'float32'}. Matrix rate: {rate / 1e9:.0f} GFLOP/s\n")
     print("| Work | training-hub | TRL, tuned | TRL, defaults | Times as fast | Ours in detail |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         model = args.model or (random_model(Path(scratch, "model")) if args.gpu else CPU_MODEL)
-        setting = re.sub(r"\W", "-", f"{args.model or 'usual'} gpu={args.gpu} bf16={args.bf16}")
-        cells = Cells(model, (args.keep or Path(scratch)) / setting)
+        setting = re.sub(r"\W", "-", f"{args.model or 'usual'} gpu={args.gpu} bf16={bf16}")
+        cells = Cells(model, (args.keep or Path(scratch)) / setting, warm_up=int(args.gpu))
         cells.kept.mkdir(parents=True, exist_ok=True)
         for name in (name for name in chosen if name != "scaling"):
             results[name] = measure_sides(cells, name, args)
-            print(table_row(WORK[name], results[name], model, rate), flush=True)
+            print(table_row(ALL_WORK[name], results[name], model, rate), flush=True)
         if "scaling" in chosen:
             base, *larger = (cells.measure("ours", name, "", args.steps or SCALING[name].steps) for name in SCALING)
             for name, measured in zip(list(SCALING)[1:], larger, strict=True):

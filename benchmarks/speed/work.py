@@ -38,18 +38,27 @@ class Work:
         return [round(self.new_tokens * share) for share in shares] * self.prompts
 
 
-SHORT = Work("GRPO, 64 / 64", "grpo", 2, 64, 64)
+SHORT = Work("GRPO, 64 / 64", "grpo", 2.6, 64, 64)
 WORK = {
-    "long-prompt": Work("GRPO, 256 / 32", "grpo", 5, 256, 32, peer_rows=1),
+    "long-prompt": Work("GRPO, 256 / 32", "grpo", 6.5, 256, 32, peer_rows=1),
     "short": SHORT,
-    "uneven": Work("GRPO, 64 / up to 512", "grpo", 1.5, 64, 512, uneven=True, steps=2, peer_rows=1),
+    "uneven": Work("GRPO, 64 / up to 512", "grpo", 3.3, 64, 512, uneven=True, steps=2, peer_rows=1),
     "four-turns": Work("GRPO, four turns with a tool", "grpo", 3, 32, 32, steps=2, peer_rows=1, turns=4),
     "sft": Work("SFT, chats of mixed length", "sft", 1.4),
     "osft": Work("OSFT", "osft", 1.3),
 }
 SMALL = replace(SHORT, prompt_tokens=32, new_tokens=16, steps=2)
 SCALING = {"base": SMALL, "prompts x 10": replace(SMALL, prompts=20), "group x 10": replace(SMALL, group=80)}
-ALL_WORK = WORK | SCALING
+ON_REQUEST = {"wide": Work("GRPO, 32 prompts x 8, 256 / 128", "grpo", 1, 256, 128, prompts=32, steps=2)}
+"""For a GPU, which a few rows leave idle."""
+ALL_WORK = WORK | ON_REQUEST | SCALING
+
+
+def device_peak() -> dict[str, float]:
+    """Of this process so far, if it has used a GPU. What the allocator holds, since an engine may reserve its cache."""
+    import torch
+
+    return {"device_bytes": torch.cuda.max_memory_reserved()} if torch.cuda.is_initialized() else {}
 
 
 def random_model(folder: Path) -> str:

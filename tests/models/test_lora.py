@@ -5,7 +5,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from tests.support.oracles import assert_close, gradient, lively_model
-from training_hub.models.lora import fuse_lora
+from training_hub.models.lora import _FusedLora, fuse_lora
 
 IDS = torch.arange(3, 27).view(2, 12)
 
@@ -42,9 +42,21 @@ def test_the_loss_and_gradient_are_pefts(model_type, options, fuses):
         assert_close(actual, expected)
 
 
-def test_the_adapter_can_still_be_switched_off_and_autocast():
-    plain, fused = plain_and_fused("llama")
+def test_the_adapter_can_still_be_switched_off():
+    _, fused = plain_and_fused("llama")
     with fused.disable_adapter():
         assert torch.equal(fused(IDS).logits, lively_model("llama")(IDS).logits)
-    with torch.autocast("cpu", torch.bfloat16):
-        assert torch.equal(fused(IDS).logits, plain(IDS).logits)
+
+
+def test_in_bfloat16_it_is_as_close_to_float32_as_peft_is(monkeypatch):
+    exact, _ = plain_and_fused("qwen2")
+    expected, errors, calls, apply = gradient(exact, exact(IDS, labels=IDS).loss), [], [], _FusedLora.apply
+    monkeypatch.setattr(_FusedLora, "apply", lambda *args: calls.append(1) or apply(*args))
+    for model in plain_and_fused("qwen2"):
+        for weight in model.parameters():
+            weight.data = weight.data if weight.requires_grad else weight.data.bfloat16()
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = model(IDS, labels=IDS).loss
+        errors.append((gradient(model, loss) - expected).norm() / expected.norm())
+    assert len(calls) == 14
+    assert errors[1] < 1.5 * errors[0] < 0.5

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from training_hub.models.logprobs import Example
 from training_hub.sampling import builtin
 from training_hub.sampling.base import Decoding, Draws, Request
 from training_hub.sampling.builtin import BuiltinSampler
+from training_hub.sampling.kv_cache import SharedPromptCache
 
 REQUESTS = [
     Request([5, 6, 7, 8, 9, 10, 11, 12], range(5)),
@@ -23,8 +25,8 @@ REQUESTS = [
 DECODING = Decoding(max_tokens=12, temperature=0.8, stop_ids=range(40))
 
 
-def sample_and_check(model, *, way, requests=REQUESTS, max_tokens=4096, decoding=DECODING):
-    sampler = BuiltinSampler(model, Budget(max_tokens, 32))
+def sample_and_check(model, *, way, requests=REQUESTS, max_tokens=4096, decoding=DECODING, **options):
+    sampler = BuiltinSampler(model, Budget(max_tokens, 32), **options)
     assert sampler.way(requests, decoding) == way
     groups = sampler.sample(requests, decoding)
     for request, group in zip(requests, groups, strict=True):
@@ -65,7 +67,7 @@ def test_other_models_sample_in_one_batch_whatever_their_generation_config(model
 
 def test_samples_depend_on_their_seed_alone():
     model = lively_model("llama")
-    assert sample_and_check(model, way="shared", max_tokens=6) == sample_and_check(model, way="shared")
+    assert sample_and_check(model, way="shared", max_tokens=6, room=0) == sample_and_check(model, way="shared")
 
 
 @pytest.mark.parametrize("model_type", ["llama", "gpt2"])
@@ -86,7 +88,8 @@ def test_temperature_zero_is_greedy_search():
 def test_draws_follow_the_tempered_distribution():
     probabilities = torch.tensor([0.5, 0.0, 0.3, 0.2])
     draws = Draws(range(4000), Decoding(1, 2.0, ()), torch.device("cpu"))
-    ids = draws.draw(2 * probabilities.log().expand(4000, 4), range(4000))
+    ids = draws.draw(2 * probabilities.log().expand(4000, 4), range(4000)).tolist()
+    draws.settle()
     torch.testing.assert_close(torch.tensor(ids).bincount() / 4000, probabilities, atol=0.025, rtol=0)
     assert 1 not in ids
     assert draws.completions[0].entropy == pytest.approx(torch.special.entr(probabilities).sum().item())
@@ -125,7 +128,49 @@ def test_filters_are_those_of_transformers_and_leave_the_logprobs_whole(filters)
             None, kept
         )
     draws = Draws(range(3000), Decoding(1, 0.8, (), **filters), torch.device("cpu"))
-    ids = draws.draw(logits.expand(3000, 30), range(3000))
+    ids = draws.draw(logits.expand(3000, 30), range(3000)).tolist()
+    draws.settle()
     assert set(ids) == set(kept[0].isfinite().nonzero().flatten().tolist())
     torch.testing.assert_close(torch.tensor(ids).bincount(minlength=30) / 3000, kept[0].softmax(-1), atol=0.03, rtol=0)
     assert draws.completions[0].logprobs == pytest.approx([(logits / 0.8).log_softmax(-1)[0, ids[0]].item()])
+
+
+@pytest.mark.parametrize("model_type", ["llama", "deepseek_v3"])
+def test_the_cache_fits_the_room_whatever_a_micro_batch_may_hold(model_type, monkeypatch):
+    model, sizes, drop = tiny_family(model_type), [], SharedPromptCache.drop_finished
+
+    def spy(cache, is_open):
+        sizes.append(sum(t.nbytes for part in (cache._prompts, cache._own) for pair in part.values() for t in pair))
+        return drop(cache, is_open)
+
+    monkeypatch.setattr(SharedPromptCache, "drop_finished", spy)
+    requests = [Request(range(3, 60), range(n * 8, n * 8 + 8)) for n in range(4)]
+    work = {"way": "shared", "requests": requests, "decoding": replace(DECODING, max_tokens=60), "max_tokens": 10**6}
+    whole = sample_and_check(model, **work)
+    room = max(sizes) // 3
+    sizes.clear()
+    assert sample_and_check(model, **work, room=room) == whole
+    assert room // 4 < max(sizes) <= room
+
+
+def test_pasts_that_would_not_fit_are_not_kept():
+    model, decoding = lively_model("llama"), replace(DECODING, keeps_past=True)
+    for room, kept in ((2**30, True), (2**15, False)):
+        groups = BuiltinSampler(model, Budget(64, 32), room=room).sample(REQUESTS, decoding)
+        assert {each.past is not None for group in groups for each in group} == {kept}
+
+
+def test_in_bfloat16_large_biases_of_keys_leave_the_logprobs_those_of_training():
+    model = lively_model("qwen2", rope_parameters={"rope_type": "default", "rope_theta": 1e12})
+    with torch.no_grad():  # as in Qwen2.5, where they are in the slowly turning dimensions
+        for layer in model.model.layers:
+            for part in (layer.self_attn.q_proj, layer.self_attn.k_proj):
+                part.weight.view(-1, layer.self_attn.head_dim, 32)[:, -1] = 0
+                part.bias.view(-1, layer.self_attn.head_dim)[:, -1] = 64
+    autocast = partial(torch.autocast, "cpu", torch.bfloat16)
+    sampler, decoding = BuiltinSampler(model, Budget(64, 32), autocast), replace(DECODING, stop_ids=())
+    assert sampler.way(REQUESTS, decoding) == "shared"
+    (group,) = sampler.sample(REQUESTS[:1], decoding)
+    with autocast():
+        trained = torch.stack([logprobs_alone(model, Example.of(REQUESTS[0].prompt, c.ids), 0.8) for c in group])
+    assert (trained - torch.tensor([each.logprobs for each in group])).abs().mean() < 0.05

@@ -13,7 +13,7 @@ from training_hub.sampling.products import PRODUCTS, choose_product, works
 IDS = torch.arange(3, 27).view(2, 12)
 
 
-@pytest.mark.parametrize("name", filter(works, PRODUCTS))
+@pytest.mark.parametrize("name", [*filter(works, PRODUCTS)])
 @pytest.mark.parametrize("shape", [(0,), (1, 1), (4, 1), (5, 1), (2, 7), (64, 1), (65, 1)])
 def test_any_number_of_rows_gives_the_layers_own_result(name, shape):
     torch.manual_seed(0)

@@ -3,10 +3,12 @@
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 
@@ -16,6 +18,7 @@ from training_hub.models.batching import Budget
 from training_hub.models.logprobs import Example
 from training_hub.sampling.base import Decoding, Draws, Request
 from training_hub.sampling.builtin import BuiltinSampler
+from training_hub.sampling.kv_cache import _scores
 from training_hub.sampling.step import SELDOM, Pace
 from training_hub.trainer.model import _report_progress
 
@@ -60,7 +63,7 @@ def test_a_replayed_step_samples_what_the_eager_one_does_in_every_turn(model_typ
 def test_the_step_compiles_as_one_graph(bf16):
     graphs, config = [], LoraConfig(target_modules="all-linear", init_lora_weights=False)
     model = get_peft_model(lively_model("qwen2").to(torch.bfloat16 if bf16 else torch.float32), config)
-    with open(__file__) as file:
+    with Path(__file__).open() as file:
         _report_progress(model, file.tell)  # a call that no graph can hold
         record = partial(torch.compile, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
         autocast = partial(torch.autocast, "cpu", torch.bfloat16, bf16)
@@ -106,3 +109,9 @@ def test_a_recording_that_fails_or_differs_gives_way_to_the_eager_step(record, r
     assert ids_of(sampler.sample(REQUESTS, DECODING)) == ids_of(expected)
     (warning,) = warnings
     assert reason in warning
+
+
+def test_a_gpu_multiplies_16_bit_keys_into_float32_scores():
+    with FakeTensorMode():
+        queries, keys = (torch.empty(2, *shape, dtype=torch.bfloat16, device="cuda") for shape in ((3, 8), (8, 5)))
+        assert _scores(queries, keys).dtype == torch.float32

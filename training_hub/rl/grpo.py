@@ -53,9 +53,8 @@ def train_grpo(spec: RunSpec[GrpoSettings], link: Link) -> dict[str, Any]:
 def builtin_sampler(plan: GrpoPlan) -> BuiltinSampler:
     model, run, product = plan.model, plan.run, PLAIN
     if run.ranks.leads and is_float32(model):
-        product = choose_product(
-            model.module, run.folder.path / ".product.json", cache_folder(None).parent / "products"
-        )
+        cache = cache_folder(None).with_name("products")
+        product = choose_product(model.module, run.folder.path / ".product.json", cache)
     return BuiltinSampler(
         model.module,
         model.budget,

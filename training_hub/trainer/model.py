@@ -292,7 +292,8 @@ def _report_progress(model: Any, on_progress: Callable[[], None]) -> None:
     """Each block reports as it runs, forwards and backwards, so that a long step is not taken for a stall."""
 
     def after_forward(_module: Any, _inputs: Any, output: Any) -> None:
-        on_progress()
+        if not torch.compiler.is_compiling():
+            on_progress()
         hidden = output[0] if isinstance(output, tuple) else output
         if isinstance(hidden, torch.Tensor) and hidden.requires_grad:
             hidden.register_hook(lambda _gradient: on_progress())
