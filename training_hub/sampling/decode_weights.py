@@ -15,7 +15,7 @@ from training_hub.sampling.products import PACKED, PLAIN, PRODUCTS, Product
 class _DecodeLinear(nn.Module):
     def __init__(self, product: Product, usual: nn.Module) -> None:
         super().__init__()
-        self.forward = product  # type: ignore[assignment]
+        self.forward = product
         self.weight, self.bias = usual.weight, usual.bias  # models ask these for their type and shape
 
 
