@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,8 @@ from tests.support.tiny import save_tiny
 # Tiny models run faster on one thread, and two test workers then don't fight over cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+if sys.platform == "darwin":  # the tests' figures are a CPU's, not those of Apple's GPU
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -39,6 +39,20 @@ def test_bad_arguments(estimate, method, changes):
         estimate(method, **changes)
 
 
+def test_grpo_is_the_larger_of_sampling_and_the_update(estimate):
+    def grpo(method="lora_grpo", rows=64, **changes):
+        return estimate(method, batch_size=rows, max_seq_len=1024, **changes)[1]
+
+    cache = 1024 * 32 * 2 * 8 * 128 * 2  # tokens, layers, keys and values, heads, their size, bytes
+    assert grpo(rows=128) - grpo() == pytest.approx(64 * cache, rel=0.05)
+    assert grpo(rows=4096) == grpo(rows=8192) < 80 * GIB  # in several batches
+    assert grpo(sampler="vllm", gpu_memory_utilization=0.5) == pytest.approx(estimate("lora")[1] + 40 * GIB, rel=0.03)
+    assert grpo("grpo", rows=1) == estimate("sft")[1] == pytest.approx(grpo("grpo", 1, beta=0.1) - 4 * 8.03e9, rel=1e-3)
+    for method, changes in (("grpo", {}), ("sft", {"sampler": "vllm"})):
+        with pytest.raises(th.TrainingHubError, match=next(iter(changes), "batch_size")):
+            estimate(method, **changes)
+
+
 def test_a_run_that_cannot_fit_says_so_before_it_loads(tmp_path):
     LlamaConfig(hidden_size=2**17, intermediate_size=2**19, num_hidden_layers=2).save_pretrained(tmp_path)
     tiny_tokenizer().save_pretrained(tmp_path)

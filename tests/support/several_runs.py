@@ -1,5 +1,9 @@
 """A supervised job that makes several runs, so that each rank imports the libraries once for all of them."""
 
+import os
+from contextlib import nullcontext
+
+from tests.support.devices import scarce_memory
 from tests.support.runs import train_here
 from training_hub.supervisor.link import Link
 from training_hub.trainer import sharding
@@ -18,5 +22,7 @@ def train_each(runs, link: Link):
     results = {}
     for name, (arguments, changes) in runs.items():
         link.beat()
-        results[name] = {**train_here(*arguments, **changes), "share_of_weights": shares[-1]}
+        limits = changes.pop("memory_in_tokens", None)  # of each rank
+        with scarce_memory(limits[int(os.environ["RANK"])]) if limits else nullcontext():
+            results[name] = {**train_here(*arguments, **changes), "share_of_weights": shares[-1]}
     return results

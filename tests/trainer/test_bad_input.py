@@ -35,7 +35,7 @@ def refused(tiny_llama, tmp_path, monkeypatch):
         ("sft", {"lora_r": 8}, "'lora_r' belongs to lora_sft"),
         ("sft", {"learning_rate": float("nan")}, "learning_rate=nan"),
         ("sft", {"max_steps": True}, "max_steps=True"),
-        ("sft", {"fp16": True}, "bf16=True"),
+        ("sft", {"fp16": True, "bf16": True}, "bf16=True"),
         ("sft", {"seed": 1, "random_seed": 2}, "another name for seed"),
         ("sft", {"lr_scheduler_kwargs": {"cycles": 2}}, "cycles"),
         ("sft", {"max_steps": 1, "warmup_steps": 5}, "would learn nothing"),

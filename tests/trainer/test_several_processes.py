@@ -31,6 +31,7 @@ def runs():
         "grpo": ("grpo", {**uneven, "loss_type": "dapo", "num_passes": 2}),
         "lora_grpo": ("lora_grpo", {**uneven, "beta": 0.1, "prompt_batch_size": 1}),
         "episodes": ("lora_grpo", {"environment": Chatter, "reward_fn": None, "prompt_batch_size": 3, "n_val": 1}),
+        "short of memory": ("sft", {**SUPERVISED, "effective_batch_size": 6, "max_tokens_per_gpu": 120}),
         "sharded sft": ("sft", SHARDED),
         "sharded osft": ("osft", SHARDED),
         "trl": ("lora_sft", {**SUPERVISED, "backend": "trl"}),
@@ -51,6 +52,8 @@ def two_processes(tied, tmp_path_factory):
 
     root = tmp_path_factory.mktemp("two")
     work = {name: ((call, tied, root / name, 5), changes) for name, (call, changes) in runs().items()}
+    work["short of memory"][1]["memory_in_tokens"] = [1000, 45]
+    work["float16"] = (("osft", tied, root / "float16", 3), {**SHARDED, "fp16": True})
     for name in ("grpo", "sharded osft"):
         call, changes = runs()[name]
         again = (call, tied, root / f"resumed {name}", 5)
@@ -76,6 +79,7 @@ def test_two_processes_reach_the_weights_of_one(tied, two_processes, tmp_path, n
     for figure in ("loss", "grad_norm", "mean_reward"):
         assert [row.get(figure) for row in together] == pytest.approx([row.get(figure) for row in alone], abs=1e-4)
     assert two["eval_history"] == [pytest.approx(row, abs=1e-4) for row in one["eval_history"]]
+    assert any("Memory ran out" in warning for warning in two["warnings"]) == (name == "short of memory")
     if name == "grpo":
         assert 0.5 in {row["equal_reward_share"] for row in together}  # one rank skipped its group
 
@@ -94,6 +98,13 @@ def test_two_processes_resume_exactly(two_processes, name):
     _, results = two_processes
     assert results[f"stopped {name}"]["steps"] == 3
     assert largest_difference(results[name]["checkpoint_path"], results[f"resumed {name}"]["checkpoint_path"]) == 0
+
+
+@pytest.mark.xdist_group("two processes")
+def test_shards_gathered_in_16_bits_follow_float32(two_processes):
+    rounded, exact = (two_processes[1][name]["loss_history"][:2] for name in ("float16", "sharded osft"))
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, abs=2e-3)
 
 
 def test_two_nodes_on_loopback(tied, tmp_path):

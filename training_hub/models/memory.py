@@ -13,13 +13,13 @@ from training_hub.models.osft import is_linear
 PROCESS_BYTES = 750 * 2**20
 # What the allocator holds beyond the live activations.
 SLACK = 1.15
-# With checkpointing, the share of each block's freed activations that the allocator can't reuse.
+# With checkpointing, the share of each block's freed activations that a CPU's heap can't reuse.
 HOLES = 0.2
 # Beyond these, a larger micro-batch is no faster. On a CPU, only a long shared prompt is given a row of this size.
-AMPLE_TOKENS = {"cpu": 4096, "cuda": 16384}
+AMPLE_TOKENS, AMPLE_TOKENS_ON_GPU = 4096, 16384
 FEWEST_TOKENS = 256
-# Of the memory that is left, what sampling may take. A CPU shares its memory with every other program.
-SAMPLING_SHARE = {"cpu": 0.5, "cuda": 0.8}
+# Of the memory that is left, what sampling may take. Main memory is shared with every other program.
+SAMPLING_SHARE, SAMPLING_SHARE_ON_GPU = 0.5, 0.8
 GIB = 2**30
 
 
@@ -36,15 +36,20 @@ class Footprint:
     logits: int
     between_steps: int
     """What stays while a GRPO run samples: weights, the optimiser's state and DDP's buckets."""
+    parameters: int
+    """Of the whole model, as a count."""
 
-    def peak(self, tokens: int) -> int:
-        return PROCESS_BYTES + self.weights + self.optimiser + self.copies + self.logits + tokens * self.per_token
+    def peak(self, tokens: int, sampling: int = 0) -> int:
+        update = self.weights + self.optimiser + self.copies + self.logits + tokens * self.per_token
+        return PROCESS_BYTES + max(update, self.between_steps + sampling)
 
     def tokens_that_fit(self, memory: int, device: str) -> int:
-        return max(FEWEST_TOKENS, min(int(0.7 * (memory - self.peak(0)) / self.per_token), AMPLE_TOKENS[device]))
+        ample = AMPLE_TOKENS_ON_GPU if device == "cuda" else AMPLE_TOKENS
+        return max(FEWEST_TOKENS, min(int(0.7 * (memory - self.peak(0)) / self.per_token), ample))
 
     def room_to_sample(self, memory: int, device: str) -> int:
-        return max(0, int(SAMPLING_SHARE[device] * (memory - PROCESS_BYTES - self.between_steps)))
+        share = SAMPLING_SHARE_ON_GPU if device == "cuda" else SAMPLING_SHARE
+        return max(0, int(share * (memory - PROCESS_BYTES - self.between_steps)))
 
 
 def kv_bytes_per_token(text_config: Any, itemsize: int) -> int:
@@ -59,7 +64,8 @@ def kv_bytes_per_token(text_config: Any, itemsize: int) -> int:
 def footprint(
     outline: Any,
     *,
-    bf16: bool,
+    half: bool,
+    on_cpu: bool,
     checkpointing: bool,
     processes: int,
     sharded: bool,
@@ -68,7 +74,7 @@ def footprint(
 ) -> Footprint:
     """`outline` is the model as it will train (adapter or OSFT in place), on the meta device.
 
-    `base_bits` is the width of frozen linear layers where they are quantised.
+    `half`: it computes in 16 bits. `base_bits` is the width of frozen linear layers where they are quantised.
     """
     head = head_of(outline)
     layers = [module for module in outline.modules() if is_linear(module) and module is not head]
@@ -80,18 +86,28 @@ def footprint(
     vocabulary, width = outline.get_input_embeddings().weight.shape
     config = outline.config.get_text_config()
     depth = getattr(config, "num_hidden_layers", 32)
-    block = _kept_per_block(config, width) * (3 if bf16 else 4)
-    per_token = depth * (width * 4 + HOLES * block) + 2 * block if checkpointing else depth * block
+    block = _kept_per_block(config, width) * (3 if half else 4)
+    embeddings = outline.get_input_embeddings().weight
+    between_blocks = width * (2 if half and sharded else embeddings.element_size())
+    holes = HOLES * block if on_cpu else 0
+    per_token = depth * (between_blocks + holes) + 2 * block if checkpointing else depth * block
     logits = max(CHUNK_LOGITS, MIN_CHUNK_TOKENS * vocabulary) * 4
-    if head.weight.requires_grad:  # one pass's gradient of the head, beside the accumulated one
+    if head.weight.requires_grad and not sharded:  # one pass's gradient of the head, beside the accumulated one
         logits += head.weight.nbytes
-    # Autocast keeps a 16-bit copy of each float32 matrix for the backward pass.
-    copies = sum(p.nbytes for p in outline.parameters() if p.element_size() == 4) / 2 if bf16 else 0
-    # PEFT adds an adapter of fused experts to a copy of their weights, which the backward pass needs too.
-    adapted = [module.get_param().nbytes for module in outline.modules() if hasattr(module, "get_param")]
-    copies += sum(adapted) / (depth if checkpointing else 1)
+    parameters = sum(p.numel() for p in outline.parameters())
     if sharded:
-        copies += 2 * head.weight.nbytes + 2 * weights / depth  # what is gathered at one time
+        outer, size = sum(p.numel() for p in {embeddings, head.weight}), 2 if half else 4
+        inner = (parameters - outer) / depth
+        # The embeddings, the head and two blocks are gathered. A whole gradient is copied to float32 to be reduced.
+        copies = (outer + 2 * inner) * size + max(outer, head.weight.numel() + inner) * (size + 4)
+    else:
+        # Autocast's copy of each float32 matrix, and the copy of fused experts that PEFT adds an adapter to, are kept
+        # for the backward pass.
+        cast = [p for name, p in outline.named_parameters() if p.element_size() == 4 and not name.endswith("u_high")]
+        copies = sum(p.nbytes for p in cast) / 2 if half else 0
+        copies += sum(module.get_param().nbytes for module in outline.modules() if hasattr(module, "get_param"))
+        if checkpointing:
+            copies = copies / depth + (head.weight.nbytes / 2 if half and head.weight.element_size() == 4 else 0)
     buckets = trained if processes > 1 and not sharded else 0  # DDP's
     shards = processes if sharded else 1
     weights *= 2 if reference_copy else 1
@@ -102,6 +118,7 @@ def footprint(
         per_token=int(per_token * SLACK),
         logits=logits,
         between_steps=int((weights + 2 * trained) / shards + buckets),
+        parameters=parameters,
     )
 
 

@@ -1,7 +1,10 @@
 """Orthogonal subspace fine-tuning: a matrix changes only outside its largest singular directions.
 
-For a tall W (a wide one is transposed) the change is `D = (I - U_high U_high^T) A V_low^T`. Whatever the optimiser does
-to A, `U_high^T D = 0` and `D V_high = 0`, and every such D can be reached.
+For a tall W (a wide one is transposed) the change is `D = P A V_low^T`, with `P = I - U_high U_high^T`. Whatever the
+optimiser does to A, `U_high^T D = 0` and `D V_high = 0`, and every such D can be reached.
+
+P is dear, so no pass applies it. A is stored as P A, and each update projects the summed gradient and then the new A.
+That is the same maths: P is linear, and an optimiser reads A only to decay it.
 """
 
 import math
@@ -9,6 +12,7 @@ from collections.abc import Callable, MutableMapping, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
 
 from training_hub.errors import ArgumentError
 from training_hub.models.architectures import head_of, text_modules
@@ -24,7 +28,7 @@ def frozen_count(shape: Sequence[int], unfreeze_rank_ratio: float) -> int:
 
 def singular_bases(weight: Tensor, frozen: int) -> tuple[Tensor, Tensor]:
     """U_high [long, frozen] and V_low [short, short - frozen] of the tall form of `weight`."""
-    tall = _tall(weight).double()
+    tall = _tall(weight.cpu() if weight.is_mps else weight).double()  # MPS has no float64
     # In float64, the small Gram matrix is quicker than a float32 SVD and separates close singular values better.
     v_rising = torch.linalg.eigh(tall.T @ tall).eigenvectors
     free = tall.shape[1] - frozen
@@ -36,13 +40,17 @@ def _tall(weight: Tensor) -> Tensor:
     return weight if weight.shape[0] >= weight.shape[1] else weight.T
 
 
-def _outside(u_high: Tensor, change: Tensor) -> Tensor:
+def _outside(u_high: Tensor, change: Tensor, *, sharded: bool = False) -> Tensor:
+    """`sharded`: each rank has some rows of both, so only their small product need cross between ranks."""
     with torch.autocast(change.device.type, enabled=False):  # in bf16 the projection itself would leak
-        return torch.addmm(change, u_high, u_high.T @ change, alpha=-1)
+        inside = u_high.T @ change
+        if sharded:
+            torch.distributed.all_reduce(inside)
+        return torch.addmm(change, u_high, inside, alpha=-1)
 
 
-def merged_weight(base: Tensor, u_high: Tensor, v_low: Tensor, change: Tensor) -> Tensor:
-    delta = _outside(u_high, change) @ v_low.T
+def _merged(base: Tensor, v_low: Tensor, change: Tensor) -> Tensor:
+    delta = change @ v_low.T
     return base + (delta if base.shape[0] >= base.shape[1] else delta.T)
 
 
@@ -63,13 +71,12 @@ class OsftLinear(nn.Module):
     @property
     def weight(self) -> Tensor:
         """For models that read a layer's weight instead of calling it."""
-        return merged_weight(self.base, self.u_high, self.v_low, self.change)
+        return _merged(self.base, self.v_low, self.change)
 
     def forward(self, inputs: Tensor) -> Tensor:
         base = self.base.T if self.stored_transposed else self.base
-        long_side = _outside(self.u_high, self.change)
         widens = (self.base.shape[0] >= self.base.shape[1]) != self.stored_transposed
-        down, up = (self.v_low, long_side) if widens else (long_side, self.v_low)
+        down, up = (self.v_low, self.change) if widens else (self.change, self.v_low)
         flat = inputs.reshape(-1, inputs.shape[-1])
         outputs = nn.functional.linear(flat, base, self.bias)  # type: ignore[arg-type]
         return torch.addmm(outputs, flat @ down, up.T).view(*inputs.shape[:-1], -1)
@@ -125,8 +132,17 @@ def find_bases(model: nn.Module, on_progress: Callable[[], None] = lambda: None)
             on_progress()
 
 
+@torch.no_grad()
+def project(model: nn.Module, *, gradients: bool = False) -> None:
+    """Apply P to each layer's A, or to its gradient. Every rank of a sharded model must call this."""
+    for layer in model.modules():
+        if isinstance(layer, OsftLinear) and (values := layer.change.grad if gradients else layer.change) is not None:
+            u_high, rows = (part.to_local() if isinstance(part, DTensor) else part for part in (layer.u_high, values))
+            rows.copy_(_outside(u_high, rows, sharded=isinstance(values, DTensor)))
+
+
 def merge_state(state: MutableMapping[str, Tensor]) -> None:
     """Turn a constrained model's state into the plain model's, in place."""
     for prefix in [name.removesuffix("u_high") for name in state if name.endswith(".u_high")]:
-        parts = (state.pop(prefix + part) for part in ("base", *BASES, "change"))
-        state[prefix + "weight"] = merged_weight(*parts)
+        base, u_high, v_low, change = (state.pop(prefix + part) for part in ("base", *BASES, "change"))
+        state[prefix + "weight"] = _merged(base, v_low, _outside(u_high, change))

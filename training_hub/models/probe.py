@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import chain
 from typing import Any
 
@@ -32,21 +32,27 @@ def evaluating(model: Any) -> Iterator[None]:
         model.train(was_training)
 
 
-def _needs_autocast(model: Any) -> bool:
+def _autocast_dtype(model: Any) -> torch.dtype | None:
     """In a 16-bit model, the trained parts are float32. And a hybrid's GPU kernels may take nothing but 16 bits."""
-    hybrid = model.device.type == "cuda" and any(isinstance(part, torch.nn.Conv1d) for part in model.modules())
-    return hybrid or any(weight.dtype == torch.bfloat16 for weight in model.parameters())
+    # FSDP keeps its shards in float32, whatever it computes in.
+    dtypes = {getattr(model, "gathered_dtype", None), *(weight.dtype for weight in model.parameters())}
+    if half := next((dtype for dtype in (torch.bfloat16, torch.float16) if dtype in dtypes), None):
+        return half
+    if model.device.type == "cuda" and any(isinstance(part, torch.nn.Conv1d) for part in model.modules()):
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return None
 
 
 @contextmanager
 def probing(model: Any) -> Iterator[None]:
     """As exactly as the model allows."""
-    with torch.no_grad(), evaluating(model), torch.autocast(model.device.type, torch.bfloat16, _needs_autocast(model)):
+    dtype = _autocast_dtype(model)
+    with torch.no_grad(), evaluating(model), torch.autocast(model.device.type, dtype, dtype is not None):
         yield
 
 
 def tolerance(model: Any) -> float:
-    is_exact = not _needs_autocast(model) and all(weight.dtype == torch.float32 for weight in model.parameters())
+    is_exact = not _autocast_dtype(model) and all(weight.dtype == torch.float32 for weight in model.parameters())
     return EXACT if is_exact else ROUNDED
 
 
@@ -62,6 +68,12 @@ def plain_logits(model: Any, rows: Rows, *, use_cache: bool = False) -> Tensor:
     """[rows, tokens, vocabulary], on the CPU."""
     with probing(model):
         return model(input_ids=torch.tensor(rows, device=model.device), use_cache=use_cache).logits.float().cpu()
+
+
+def is_finite(model: Any, autocast: AbstractContextManager[Any]) -> bool:
+    with torch.no_grad(), evaluating(model), autocast:
+        ids = torch.tensor(probe_rows(model, 1), device=model.device)
+        return bool(model(input_ids=ids, use_cache=False).logits.amax(-1).isfinite().all())
 
 
 def gaps(actual: Tensor, expected: Tensor) -> Tensor:

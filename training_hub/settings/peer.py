@@ -48,7 +48,6 @@ REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
     ),
     "finetune_language_layers": ((True,), "Only language models are trained."),
     "finetune_vision_layers": ((False,), "Only language models are trained."),
-    "fp16": ((False,), "Use bf16=True, which needs no loss scaling."),
     "loftq_config": ((), "LoftQ changes the base weights, so the adapter would not load on the plain model."),
     "save_best_val_loss": ((False,), "Export with checkpoint_at_epoch or save_samples, and choose by eval_history."),
     "save_final_checkpoint": ((True,), "A run always ends with an export."),

@@ -175,7 +175,12 @@ class RunSettings(TrackingSettings, LaunchSettings, SavingSettings, OptimiserSet
     """Tokens in a micro-batch, on any device. It changes memory, not the result. By default, what fits."""
 
     bf16: bool | None = None
-    """Compute in bfloat16; trained weights stay in float32. By default on for a GPU that has it, off for a CPU."""
+    """Compute in bfloat16; trained weights stay in float32. By default on for a GPU that has it, off for a CPU
+    and for Apple's GPU. False, without `fp16`, is float32."""
+
+    fp16: Annotated[bool | None, MAY_CHANGE] = None
+    """Compute in float16, with loss scaling; trained weights stay in float32. By default on for a GPU without
+    bfloat16, such as a T4, unless the model is known to overflow it."""
 
     gradient_checkpointing: Annotated[bool, MAY_CHANGE] = False
     """Recompute activations in the backward pass: much less memory, about a third more time."""
@@ -189,6 +194,14 @@ class RunSettings(TrackingSettings, LaunchSettings, SavingSettings, OptimiserSet
             raise ValueError("eval_data_path and validation_split are alternatives. Give one of them.")
         if self.keep_best and not self.holds_out:
             raise ValueError("keep_best chooses by the held-out score. Add eval_data_path or validation_split.")
+        return self
+
+    @model_validator(mode="after")
+    def _one_precision(self) -> Self:
+        if self.fp16 and (self.bf16 or getattr(self, "train_dtype", None) == "bfloat16"):
+            raise ValueError("fp16=True can't go with bf16=True or train_dtype='bfloat16'. Give one of them.")
+        if self.fp16 and (self.backend == "verl" or getattr(self, "may_use_unsloth", False)):
+            raise ValueError("fp16=True can't be used with verl or ART's Unsloth service. Remove it.")
         return self
 
     @property
@@ -235,7 +248,7 @@ class LoraSettings(Settings):
     """The 4-bit number format."""
 
     bnb_4bit_compute_dtype: Literal["bfloat16", "float16", "float32"] | None = None
-    """The type that 4-bit weights are expanded to. By default it follows `bf16`."""
+    """The type that 4-bit weights are expanded to. By default it follows `bf16` and `fp16`."""
 
     bnb_4bit_use_double_quant: bool = True
     """Quantise the quantisation's own constants too."""

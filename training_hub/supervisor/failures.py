@@ -27,6 +27,12 @@ _OUT_OF_MEMORY = re.compile(
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|inline_container\.cc.*unexpected pos")
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has an exception of its own: a CPU's, MPS's and cuBLAS raise a plain RuntimeError."""
+    is_torchs = isinstance(error, RuntimeError | MemoryError) and not isinstance(error, TrainingHubError)
+    return is_torchs and bool(_OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}"))
+
+
 def known_incidents(text: str, taken: Sequence[str] = ()) -> str:
     """Paragraphs to append to an error: the incidents that match `text`, each with its fix.
 

@@ -27,14 +27,16 @@ from training_hub.models.lora import (
     saved_linear_layers,
     with_tokens,
 )
-from training_hub.models.memory import GIB, footprint
-from training_hub.models.probe import why_unsound
+from training_hub.models.memory import footprint
+from training_hub.models.probe import is_finite, why_unsound
 from training_hub.models.quantised import keep_trainable, quantisation
 from training_hub.models.reload import Reload, twin
 from training_hub.models.source import SourceModel
 from training_hub.settings.run import LoraSettings, RunSettings
 from training_hub.settings.sft import OsftSettings, SftSettings
-from training_hub.trainer import sharding
+from training_hub.trainer import capacity, sharding
+from training_hub.trainer.device import choose_precision, unused_gpu
+from training_hub.trainer.loss_scale import overflowed
 from training_hub.trainer.ranks import Ranks
 
 # Nothing trained comes near the largest float16, so a weight beyond it has diverged, finite or not.
@@ -54,8 +56,9 @@ class TrainableModel:
             self.lora = lora_config(outline, settings.target_modules, experts=experts, **settings.peft_options())
         self._osft = osft.find_targets(outline, settings.target_patterns) if isinstance(settings, OsftSettings) else []
         self.sharded = isinstance(settings, SftSettings) and settings.distributed_backend == "fsdp" and ranks.size > 1
-        self.bf16 = self._choose_bf16()
-        self.dtype = torch.bfloat16 if self.lora and self.bf16 else torch.float32
+        self.precision = choose_precision(settings, ranks.device, self.source.config.model_type)
+        self.bf16 = self.precision == torch.bfloat16
+        self.dtype = self.precision if self.lora else torch.float32
         if isinstance(settings, SftSettings) and settings.train_dtype == "bfloat16":
             self.dtype = torch.bfloat16
             warn(
@@ -72,17 +75,19 @@ class TrainableModel:
         self._warn_of_experts(adapted)
         self.footprint = footprint(
             adapted,
-            bf16=self.bf16,
+            half=self.precision != torch.float32,
+            on_cpu=ranks.device.type == "cpu",
             checkpointing=settings.gradient_checkpointing,
             processes=ranks.size,
             sharded=self.sharded,
             base_bits=self._base_bits,
             reference_copy=getattr(settings, "beta", 0) > 0 and not self.lora,
         )
-        device, width = ranks.device.type, outline.get_input_embeddings().weight.shape[1]
-        tokens = settings.max_tokens_per_gpu or self.footprint.tokens_that_fit(ranks.device_memory(), device)
-        self.budget = Budget(tokens, width, ranks.on_gpu)
-        self.sampling_bytes = self.footprint.room_to_sample(ranks.device_memory(), device)
+        memory, device = ranks.device_memory(), ranks.device.type
+        width = outline.get_input_embeddings().weight.shape[1]
+        tokens = settings.max_tokens_per_gpu or self.footprint.tokens_that_fit(memory, device)
+        self.budget = Budget(tokens, width, device != "cpu")
+        self.sampling_bytes = self.footprint.room_to_sample(memory, device)
         """For the sampler's cache, its logits and any copy of the weights, autocast's included. It may be 0."""
         self.module: Any = None
         self._base: Any = None
@@ -99,13 +104,10 @@ class TrainableModel:
                 raise ArgumentError("This version of peft can't load any adapter of this model. Train all its weights.")
         if self._base_bits or (self.source.stored and self.source.stored.bits):
             require_installed("A quantised base model", "bitsandbytes", "qlora")
-        needed, memory = self.footprint.weights + self.footprint.optimiser, self.ranks.device_memory()
-        if here and needed > memory:  # only what is certain counts
-            raise ArgumentError(
-                f"This run won't fit in memory: its weights, gradients and optimiser alone take {needed / GIB:.1f} GiB "
-                f"per process, and the {'GPU' if self.ranks.on_gpu else 'machine'} has {memory / GIB:.1f} GiB for "
-                f"each. {self._smaller()}"
-            )
+        if here:
+            if warning := unused_gpu(self.ranks.device):
+                self._warn(warning)
+            capacity.require_room(self.footprint, self.settings, self.ranks)
 
     def expect_tokens(self, tokenizer: Any, used: Collection[int]) -> None:
         """`used`: the ids in the data. Added tokens among them get an embedding, and an adapter trains that."""
@@ -136,14 +138,10 @@ class TrainableModel:
             self._warn(f"{how}. It is expanded to plain weights, and is trained and exported so.")
         return stored.bits if self.lora else None
 
-    def _choose_bf16(self) -> bool:
-        native = self.ranks.on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-        if self.settings.bf16 and self.ranks.on_gpu and not native:
-            raise ArgumentError("This GPU has no bfloat16. Leave bf16 unset.")
-        return native if self.settings.bf16 is None else self.settings.bf16
-
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.ranks.device.type, torch.bfloat16, enabled=self.bf16)
+    def autocast(self, *, cached: bool = True) -> torch.autocast:
+        """`cached`: each float32 weight is cast once, and its copy is kept until the block ends."""
+        half = self.precision != torch.float32
+        return torch.autocast(self.ranks.device.type, self.precision if half else None, half, cached)
 
     def load(self, on_progress: Callable[[], None], *, resuming: bool) -> None:
         """When `resuming`, OSFT's bases come from the checkpoint: a second decomposition may flip their signs."""
@@ -158,7 +156,7 @@ class TrainableModel:
         if isinstance(self.settings, OsftSettings):
             osft.constrain(model, self._osft, self.settings.unfreeze_rank_ratio)
         if self.sharded:
-            sharding.shard(model, self.ranks)
+            sharding.shard(model, self.ranks, self.precision)
             sharding.fill(model, lambda: self.source.load("auto", kept=False), self.ranks, on_progress)
             if not resuming:
                 sharding.find_sharded_bases(model, self.ranks, on_progress)
@@ -167,6 +165,8 @@ class TrainableModel:
         keep_trainable(model)
         if reason := why_unsound(model):
             raise self.source.unfit(reason)
+        if self.precision == torch.float16 and not is_finite(model, self.autocast()):
+            raise overflowed("before any training")
         if self.lora:
             self._base, config = twin(model), self._lora_with_tokens(model)
             torch.manual_seed(self.settings.seed)
@@ -250,7 +250,7 @@ class TrainableModel:
 
     def _load_plain(self) -> Any:
         """The starting model, on this rank's device."""
-        options: dict[str, Any] = {"device_map": {"": self.ranks.device}} if self.ranks.on_gpu else {}
+        options: dict[str, Any] = {} if self.ranks.device.type == "cpu" else {"device_map": {"": self.ranks.device}}
         if isinstance(self.settings, LoraSettings) and self._base_bits and not self.source.stored:
             config = quantisation(self.settings, self.dtype, self.source.outline)
             options = {"device_map": {"": self.ranks.device}, "quantization_config": config}
@@ -275,12 +275,6 @@ class TrainableModel:
                 f"Fused experts such as {left[0]} get no adapter. They get one unless target_modules leaves them out, "
                 "lora_dropout or use_dora is set, or vLLM samples."
             )
-
-    def _smaller(self) -> str:
-        if self.lora:
-            return "Use a smaller model or a larger device; load_in_4bit=True also quantises the base."
-        how = "distributed_backend='fsdp'" if isinstance(self.settings, SftSettings) else "backend='verl'"
-        return f"Train a LoRA adapter instead, or shard over more GPUs with {how}."
 
 
 def _freeze_towers(model: Any) -> None:

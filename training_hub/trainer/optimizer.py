@@ -1,7 +1,9 @@
 """The optimiser, its schedule, and a checkpoint's tensors: what training changes, OSFT's bases and its state."""
 
+import json
 import re
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,15 @@ from transformers import get_scheduler
 
 from training_hub.errors import ArgumentError, ResumeError
 from training_hub.models.architectures import text_modules
-from training_hub.models.osft import BASES
+from training_hub.models.osft import BASES, project
 from training_hub.settings.run import OptimiserSettings
+from training_hub.trainer.loss_scale import LossScale
 from training_hub.trainer.ranks import Ranks
 from training_hub.trainer.sharding import is_sharded, local
 
 OPTIMISER_PREFIX = "optimiser/"
+# In the file's metadata. From 2, OSFT's changes are stored projected, and a float16 run keeps its loss scale there.
+STATE_VERSION = 2
 # Biases and norms, as transformers' Trainer tells them.
 UNDECAYED = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm($|\.)", re.IGNORECASE)
 ADAPTED_SINCE = re.compile(r"(experts|put_linear)(\.base_layer)*\.lora_|trainable_tokens_delta")
@@ -67,7 +72,7 @@ def _kept(model: Any) -> dict[str, Tensor]:
     return {name: p for name, p in model.named_parameters() if p.requires_grad or name.endswith(BASES)}
 
 
-def save_state(folder: Path, model: Any, optimizer: Any, ranks: Ranks) -> None:
+def save_state(folder: Path, model: Any, optimizer: Any, ranks: Ranks, scale: LossScale | None = None) -> None:
     """Rank 0 writes a whole model; of a sharded one, each rank writes its part."""
     if not ranks.leads and not is_sharded(model):
         return
@@ -77,11 +82,15 @@ def save_state(folder: Path, model: Any, optimizer: Any, ranks: Ranks) -> None:
             # bitsandbytes counts steps in an int, and shares its tables between weights, which safetensors refuses.
             own = value.clone() if key.startswith("qmap") else torch.tensor(value) if isinstance(value, int) else value
             tensors[f"{OPTIMISER_PREFIX}{name}/{key}"] = own
-    save_file({name: local(t.detach()).contiguous() for name, t in tensors.items()}, folder / _file_name(model, ranks))
+    # Under one key, since safetensors writes several in a random order.
+    facts = {"training_hub": json.dumps({"version": STATE_VERSION, "loss_scale": scale and asdict(scale)})}
+    tensors = {name: local(tensor.detach()).contiguous() for name, tensor in tensors.items()}
+    save_file(tensors, folder / _file_name(model, ranks), facts)
 
 
 @torch.no_grad()
-def load_state(folder: Path, model: Any, optimizer: Any, ranks: Ranks) -> None:
+def load_state(folder: Path, model: Any, optimizer: Any, ranks: Ranks) -> LossScale | None:
+    """Returns the loss scale, if the run had one."""
     path = folder / _file_name(model, ranks)
     if not path.exists():
         stored = sorted(file.name for file in folder.glob("state*"))
@@ -100,6 +109,10 @@ def load_state(folder: Path, model: Any, optimizer: Any, ranks: Ranks) -> None:
                 optimizer.state[found[owner]][key] = _placed_like(found[owner], file.get_tensor(name))
             elif owner in found:
                 local(found[owner]).copy_(file.get_tensor(name))
+        facts = json.loads((file.metadata() or {}).get("training_hub", '{"version": 1}'))
+    if facts["version"] == 1:
+        project(model)
+    return LossScale(**facts["loss_scale"]) if facts.get("loss_scale") else None
 
 
 def _match(stored: list[str], model: Any) -> dict[str, Tensor] | None:

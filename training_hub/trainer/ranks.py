@@ -4,14 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import psutil
 import torch
 import torch.distributed as dist
 
-from training_hub.errors import ArgumentError
+from training_hub.trainer.device import set_up_device, total_memory
 
 T = TypeVar("T")
 
@@ -28,13 +26,7 @@ class Ranks:
     @classmethod
     def join(cls) -> Self:
         rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-        device = torch.device("cpu")
-        if torch.cuda.is_available():
-            index = int(os.environ.get("LOCAL_RANK", 0))
-            if index >= torch.cuda.device_count():
-                raise ArgumentError(f"There are more processes than GPUs ({index}). Lower nproc_per_node.")
-            device = torch.device("cuda", index)
-            torch.cuda.set_device(device)
+        device = set_up_device(size)
         if size > 1 and not dist.is_initialized():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=COLLECTIVE_TIMEOUT)
         return cls(rank, size, device)
@@ -45,6 +37,7 @@ class Ranks:
 
     @property
     def on_gpu(self) -> bool:
+        """One that CUDA or ROCm drives, and so NCCL and vLLM too. Apple's is not."""
         return self.device.type == "cuda"
 
     def gather(self, value: T) -> list[T]:
@@ -66,11 +59,4 @@ class Ranks:
         return [*passes, *[idle] * (max(1, *self.gather(len(passes))) - len(passes))]
 
     def device_memory(self) -> int:
-        """All that this process could have, not what is free now, so that a resumed run cuts its batches alike."""
-        if self.on_gpu:
-            return torch.cuda.get_device_properties(self.device).total_memory
-        memory = psutil.virtual_memory().total + psutil.swap_memory().total
-        container = Path("/sys/fs/cgroup/memory.max")
-        if container.exists() and (limit := container.read_text().strip()).isdecimal():
-            memory = min(memory, int(limit))
-        return memory // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        return total_memory(self.device)

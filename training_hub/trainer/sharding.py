@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from training_hub.errors import ArgumentError
@@ -43,13 +43,18 @@ def whole_state(model: Any, keep: bool) -> dict[str, Tensor]:
     return state
 
 
-def shard(skeleton: Any, ranks: Ranks) -> None:
+def shard(skeleton: Any, ranks: Ranks, precision: torch.dtype) -> None:
     """Shard a meta model block by block, and give it (empty) memory. The embeddings and head stay in one group."""
     mesh = init_device_mesh(ranks.device.type, (ranks.size,))
+    policy = MixedPrecisionPolicy()
+    if precision != torch.float32:
+        # FSDP frees what it has gathered, but not a copy that autocast makes of it: so gather in 16 bits.
+        policy = MixedPrecisionPolicy(precision, reduce_dtype=torch.float32, cast_forward_inputs=False)
+        skeleton.gathered_dtype = precision  # for the probes
     for module in reversed(list(skeleton.modules())):
         if type(module).__name__ in (skeleton._no_split_modules or ()):
-            fully_shard(module, mesh=mesh)
-    fully_shard(skeleton, mesh=mesh)
+            fully_shard(module, mesh=mesh, mp_policy=policy)
+    fully_shard(skeleton, mesh=mesh, mp_policy=policy)
     skeleton.to_empty(device=ranks.device)
 
 

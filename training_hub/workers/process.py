@@ -15,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from training_hub.supervisor.gpus import worker_variables
 from training_hub.supervisor.processes import descendants, kill_tree, signal_name
 from training_hub.workers import worker
 from training_hub.workers.limits import MemoryWatch
@@ -201,6 +202,8 @@ def _launch(*descriptors: int) -> subprocess.Popen[bytes]:
     # The mask is inherited, so a Ctrl-C can't end the worker before it has set its handlers.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, worker.STOP_SIGNALS)
     try:
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors)
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, pass_fds=descriptors, env=os.environ | worker_variables
+        )
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -1,0 +1,33 @@
+import pytest
+import torch
+
+from tests.support.devices import scarce_memory
+from tests.support.runs import largest_difference, train_here
+from training_hub.errors import TrainingError
+from training_hub.supervisor.failures import is_out_of_memory
+
+
+@pytest.mark.parametrize(
+    ("call", "in_backward", "changes"), [("osft", True, {}), ("lora_grpo", False, {"beta": 0.1, "num_passes": 2})]
+)
+def test_the_step_is_done_again_with_the_same_result(tiny_llama, tmp_path, call, in_backward, changes):
+    ample = train_here(call, tiny_llama, tmp_path / "ample", 2, eps=1e-4, **changes)
+    with scarce_memory(45, in_backward=in_backward):
+        scarce = train_here(call, tiny_llama, tmp_path / "scarce", 2, eps=1e-4, **changes)
+    assert any("pass max_tokens_per_gpu=32" in warning for warning in scarce["warnings"])
+    assert scarce["loss_history"] == pytest.approx(ample["loss_history"], abs=1e-5)
+    assert largest_difference(scarce["checkpoint_path"], ample["checkpoint_path"]) < 1e-6
+    assert largest_difference(scarce["checkpoint_path"], tiny_llama) > 1e-5
+
+
+def test_where_halving_cannot_help_it_says_what_does(tiny_llama, tmp_path, monkeypatch):
+    with scarce_memory(5), pytest.raises(TrainingError, match=r"one sequence.*gradient_checkpointing.*max_seq_len"):
+        train_here("sft", tiny_llama, tmp_path)
+    monkeypatch.setattr(torch.optim.AdamW, "step", lambda _: torch.empty(2**50))
+    with pytest.raises(TrainingError, match=r"optimiser's state ran out of memory.*LoRA"):
+        train_here("sft", tiny_llama, tmp_path)
+
+
+def test_other_errors_are_not_taken_for_it():
+    assert is_out_of_memory(RuntimeError("MPS backend out of memory (MPS allocated: 17.54 GB"))
+    assert not is_out_of_memory(RuntimeError("CUDA error: an illegal memory access was encountered"))
