@@ -71,7 +71,7 @@ def test_vllms_share_counts(monkeypatch, planned):
     pretend_gpus(monkeypatch, gib=40)
     assert 15 * GIB < planned("lora_grpo").sampling_bytes < 40 * GIB - 2 * 8.03e9
     for share in (0.3, 0.7):  # too little for its weights, and too much beside the trainer's
-        with pytest.raises(ArgumentError, match=r"Set gpu_memory_utilization between 0\.39 and 0\.5"):
+        with pytest.raises(ArgumentError, match=r"Set gpu_memory_utilization between 0\.40 and 0\.5"):
             planned("lora_grpo", sampler="vllm", gpu_memory_utilization=share)
     pretend_gpus(monkeypatch, gib=24)
     with pytest.raises(ArgumentError, match="built-in sampler, or give vLLM a spare GPU"):

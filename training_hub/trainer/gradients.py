@@ -32,9 +32,10 @@ class Gradients:
                 )
             model.budget = model.budget.within(model.budget.max_tokens // 2)
             model.module.zero_grad()
-            self._wrapped = None  # DDP still waits for the abandoned pass, so a new one takes its place
-            gc.collect()
-            self._wrapped = model.wrapped()
+            if self._wrapped is not model.module:  # DDP still waits for the abandoned pass, so a new one takes over
+                self._wrapped = None
+                gc.collect()
+                self._wrapped = model.wrapped()
         if (tokens := model.budget.max_tokens) < before:
             self._warn(
                 f"Memory ran out, so the step was done again in micro-batches of {tokens} tokens instead of {before}. "
