@@ -12,7 +12,7 @@ from training_hub.supervisor.failures import is_out_of_memory
 )
 def test_the_step_is_done_again_with_the_same_result(tiny_llama, tmp_path, call, in_backward, changes):
     ample = train_here(call, tiny_llama, tmp_path / "ample", 2, eps=1e-4, **changes)
-    with scarce_memory(55, in_backward=in_backward):
+    with scarce_memory(60, in_backward=in_backward):
         scarce = train_here(call, tiny_llama, tmp_path / "scarce", 2, eps=1e-4, **changes)
     assert any("instead of 4096" in warning for warning in scarce["warnings"])
     assert scarce["loss_history"] == pytest.approx(ample["loss_history"], abs=1e-5)

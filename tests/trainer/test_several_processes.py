@@ -52,7 +52,7 @@ def two_processes(tied, tmp_path_factory):
 
     root = tmp_path_factory.mktemp("two")
     work = {name: ((call, tied, root / name, 5), changes) for name, (call, changes) in runs().items()}
-    work["short of memory"][1]["memory_in_tokens"] = [1000, 55]
+    work["short of memory"][1]["memory_in_tokens"] = [1000, 60]
     work["float16"] = (("osft", tied, root / "float16", 3), {**SHARDED, "fp16": True})
     for name in ("grpo", "sharded osft"):
         call, changes = runs()[name]
