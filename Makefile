@@ -29,7 +29,7 @@ docs: $(INSTALLED)
 
 site: $(INSTALLED)
 	$(BIN)/mkdocs build --strict --quiet
-	$(BIN)/pytest -m slow tests/knowledge
+	$(BIN)/pytest -m slow tests/knowledge tests/runs/test_report_in_a_browser.py
 
 incidents: $(INSTALLED)
 	$(BIN)/training-hub incidents test default

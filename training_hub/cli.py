@@ -18,7 +18,7 @@ COMMANDS = {
     "grpo": ("train", "reinforcement learning from a reward, on all weights"),
     "lora-grpo": ("train", "reinforcement learning from a reward, on a LoRA adapter"),
     "data": ("data", "show how a data file is read and which tokens are trained"),
-    "report": ("report", "write the page that says whether a run is learning"),
+    "report": ("report", "write the page that says whether a run is learning, or compare several"),
     "run": ("run", "run any training script with the shims, the watchdog and the diagnosis"),
     "check": ("check", "list what in a script or notebook will break on the installed libraries"),
     "replay": ("replay", "run a reward again on the completions that it failed on"),

@@ -3,17 +3,19 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import training_hub as th
+from tests.support.reports import LONG, MARKUP, stored_run
 from tests.support.runs import CHATS, QUESTIONS, small, train_here
 from tests.support.tiny import chat
 from training_hub.cli import main
 from training_hub.errors import DivergedError
+from training_hub.runs.charts import Chart, Series, value_axis
 from training_hub.runs.folder import RunFolder
-from training_hub.runs.report import curve, write_report
+from training_hub.runs.report import write_report
 from training_hub.runs.verdict import judge
-
-MARKUP = '</td><script>alert("{{ 7*7 }}")</script><img src=x>'
 
 
 class Page(HTMLParser):
@@ -39,7 +41,15 @@ def test_the_report_shows_the_run_and_keeps_users_text_as_text(tiny_llama, tmp_p
     page = Page(write_report(tmp_path))
     assert not page.tags & {"script", "img"}
     assert "polyline" in page.tags
-    for expected in (MARKUP, "before and after", "Worst completions", "1 dropped", "processing_class", "Entropy"):
+    for expected in (
+        MARKUP,
+        "before and after",
+        "Worst completions",
+        "cut off at the",
+        "1 dropped",
+        "processing_class",
+        "Entropy",
+    ):
         assert expected in page.text
 
     for export in (result["checkpoint_path"], result["adapter_path"]):
@@ -80,11 +90,6 @@ def test_a_held_out_change_must_exceed_its_noise(right, prompts, word, is_remark
     by_prompt = [[1.0] * count + [0.0] * (prompts - count) for count in right]
     verdict = judge("reward", [], [count / prompts for count in right], by_prompt)
     assert (verdict.word, "shorter run" in verdict.reason) == (word, is_remarked)
-
-
-def test_a_long_curve_is_thinned_to_fill_the_chart():
-    line = curve("x", [(step, step) for step in range(1, 10_001)]).line
-    assert (len(line) <= 300, line[0], line[-1]) == (True, (0, 100), (100, 0))
 
 
 @pytest.mark.parametrize(
@@ -159,3 +164,70 @@ def test_a_killed_runs_last_held_out_score_is_known_to_be_old(tiny_llama, tmp_pa
     scores = tmp_path / "eval_metrics.jsonl"
     scores.write_text("".join(scores.read_text().splitlines(keepends=True)[:2]))
     assert "only up to step 2" in Page(write_report(tmp_path)).text
+
+
+def test_a_long_curve_is_thinned_to_fill_the_chart():
+    chart = Chart("x", [Series("", [(step, step) for step in range(1, 10_001)])])
+    (line,) = chart.series
+    assert (len(line.points) <= 300, line.points[-1][0], chart.place(5_000, 10_000)) == (True, 10_000, (50, 0))
+
+
+@given(st.lists(st.floats(-(2.0**100), 2.0**100, width=32), min_size=1, max_size=4))
+def test_an_axis_holds_its_values_and_its_labels_are_true(values):
+    axis = value_axis(values)
+    labelled = {float(label.replace(",", "")): share for share, label in axis.ticks}
+    assert 2 <= len(labelled) == len(axis.ticks) <= 6
+    assert all(0 <= axis.share(value) <= 100 for value in values)
+    assert all(axis.share(value) == pytest.approx(share, abs=0.1) for value, share in labelled.items())
+
+
+def test_a_long_completion_keeps_its_end_and_only_a_cut_one_is_marked(tmp_path):
+    text = Page(write_report(stored_run(tmp_path))).text
+    assert LONG[:300] in text and LONG[-1000:] in text and f"{len(LONG) - 2000:,} characters left out" in text
+    assert "731 cut off at the token limit" in text and "7311 cut off" not in text
+    assert "add({'a': 1})" in text and "Ended by max_turns" in text
+
+
+def test_named_sets_and_the_best_step_are_shown(tiny_llama, tmp_path):
+    sets = {"task": CHATS[:4], "general": [chat("a", "zq jx " * 9)]}
+    result = train_here("sft", tiny_llama, tmp_path, eval_data_path=sets, keep_best=True, learning_rate=1e-2)
+    text = " ".join(Page(write_report(tmp_path)).text.split())
+    first, last = result["eval_history"][0], result["eval_history"][-1]
+    for name in sets:
+        assert f"{name}{first[f'eval_{name}_loss']:.3g}{last[f'eval_{name}_loss']:.3g}" in text
+        assert f"held out: {name}" in text
+    best = Path(result["best_checkpoint_path"]).relative_to(tmp_path)
+    assert f"The best one, of step {result['best_step']}: {best}" in text
+
+
+def test_runs_are_compared_where_their_held_out_data_agrees(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stored_run(tmp_path / "a/run", right=6)
+    stored_run(tmp_path / "b/run", right=16, learning_rate=3e-4)
+    stored_run(tmp_path / "c", right=7)
+    stored_run(tmp_path / "d", right=20, held_out="others")
+    assert main(["report", "a/run", "b/run", "c", "d"]) == 0
+    page = Page(tmp_path / "comparison.html")
+    # Ten of twenty prompts gained 1: the standard error is sqrt(0.25 / 19).
+    assert "b/run ends with a held-out reward 0.5 higher than a/run's, which is beyond the noise of ±0.23" in page.text
+    assert "c ends with a held-out reward 0.05 higher than a/run's, which is within" in page.text
+    assert "d can't be ranked" in page.text
+    assert "learning_rate0.0003" in page.text and "group_size" not in page.text
+    assert MARKUP in page.text and not page.tags & {"script", "img"}
+    assert main(["report", "a/run", "c"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        (["a", "nowhere"], "has no run.json"),
+        (["a", "b/../a"], "given twice"),
+        (["a", "b", "--output", "a/run.json"], "not an earlier report"),
+        (["a", "--output", "no/page.html"], "is not a folder"),
+    ],
+)
+def test_a_comparison_that_cannot_be_made_is_refused(tmp_path, monkeypatch, capsys, words, problem):
+    monkeypatch.chdir(tmp_path)
+    stored_run(tmp_path / "a"), stored_run(tmp_path / "b")
+    assert main(["report", *words]) == 2
+    assert problem in capsys.readouterr().err

@@ -18,7 +18,7 @@ class Verdict:
     reason: str
 
 
-def _change(sign: int, before: float, after: float, first: Rewards, second: Rewards) -> tuple[float, float]:
+def change_between(sign: int, before: float, after: float, first: Rewards, second: Rewards) -> tuple[float, float]:
     """The gain between two evaluations, and its noise. Where rewards were kept, on the prompts that both scored."""
     if not (first and second):
         return sign * (after - before), 0.0
@@ -30,7 +30,7 @@ def _change(sign: int, before: float, after: float, first: Rewards, second: Rewa
 
 def _judge_held_out(figure: str, sign: int, scores: Sequence[float], by_prompt: Sequence[Rewards]) -> Verdict:
     def change(start: int, end: int) -> tuple[float, float]:
-        return _change(sign, scores[start], scores[end], by_prompt[start], by_prompt[end])
+        return change_between(sign, scores[start], scores[end], by_prompt[start], by_prompt[end])
 
     gain, noise = change(0, -1)
     word = "Yes" if gain > 0.01 * abs(scores[0]) else "No"
