@@ -163,6 +163,9 @@ LOGS = {
         "wandb: ERROR api_key not configured (no-tty)",
         "wandb.errors.errors.UsageError: No API key configured. Use `wandb login` to log in.",
     ],
+    "wheel-needs-newer-glibc": [
+        "ImportError: /lib64/libc.so.6: version `GLIBC_2.32' not found (required by /srv/site-packages/fast.so)",
+    ],
     # These resemble the logs of a narrower record.
     "argument-parser-gets-unknown-flag": [
         f"{UNUSED} ['--colour']\n[ERROR] ['{'a' * 300}.py', '--warmup_ratio', '--evaluation_strategy'] exits",

@@ -40,7 +40,8 @@ class Pattern:
 
 
 def _pieces(fragment: str) -> list[bytes]:
-    return [piece for piece in squeeze(plain(fragment.encode(errors="replace"))).split(b"...") if piece]
+    # Without its space, "GLIBC_2. ..." has four dots in a row.
+    return [piece for piece in re.split(rb"\.{3,}", squeeze(plain(fragment.encode(errors="replace")))) if piece]
 
 
 def _in_order(pieces: list[bytes], text: bytes) -> bool:
