@@ -1,12 +1,12 @@
-"""The built site. The tests marked slow drive it in headless Chromium."""
+"""The site's files. test_site_in_a_browser.py tries them in Chromium."""
 
-import functools
+import io
+import json
+import os
 import re
-import shutil
 import subprocess
 import sys
-import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,47 +15,33 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown import markdown
 
-from tests.knowledge.toy import BODY, SLUG, Toy
+from tests.knowledge.toy import SLUG, SOURCE, Toy
+from training_hub.errors import TrainingHubError
+from training_hub.knowledge.ledger import Ledger
+from training_hub.knowledge.pages import incident_page
+from training_hub.knowledge.repository import Repository
+from training_hub.knowledge.site import box
 from training_hub.knowledge.text import code, escape
+from training_hub.settings.calls import CALLS
 
 ROOT = Path(__file__).parents[2]
-MARKUP = "<img src=x onerror=alert(1)> **bold** [link](https://example.org) `<b>` | &amp;"
-ERRORS = {
-    "sft-trainer-tokenizer-argument-removed": (
-        "TypeError: SFTTrainer.__init__() got an unexpected keyword argument 'tokenizer'"
-    ),
-    "evaluation-strategy-renamed": (
-        "[rank1]: TypeError: TrainingArguments.__init__() got an unexpected keyword argument 'evaluation_strategy'"
-    ),
-    "completion-only-collator-removed": (
-        "ImportError: cannot import name 'DataCollatorForCompletionOnlyLM' from 'trl' (/opt/env/lib/trl/__init__.py)"
-    ),
-    "lora-rank-above-vllm-limit": "(WorkerDict pid=812) ValueError: LoRA rank 64 is greater than max_lora_rank 16.",
-    "cuda-initialised-before-fork": "RuntimeError: Cannot re-initialize CUDA in forked subprocess.",
-}
-
-
-def build(root, site):
-    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", site]
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return site
 
 
 @pytest.fixture(scope="module")
 def toy_site(tmp_path_factory):
-    toy = Toy(tmp_path_factory.mktemp("toy"))
-    shutil.copy(ROOT / "mkdocs.yml", toy.root)
-    shutil.copytree(ROOT / "docs/theme", toy.root / "docs/theme")
+    """Our own set-up over a few records. npm is out of reach, so that nothing is fetched."""
+    toy, site = Toy(tmp_path_factory.mktemp("toy")), tmp_path_factory.mktemp("site")
+    toy.add_for_a_site()
+    toy.write("mkdocs.yml", re.sub(r"training_hub/|docs/theme/", rf"{ROOT}/\g<0>", (ROOT / "mkdocs.yml").read_text()))
     toy.write("docs/index.md", "# Home\n")
     toy.write("docs/later.md", "# A page added later\n")
-    toy.add_guard(affects={"trl": ">=0.16"}, supersedes=["earlier"], sources=["https://example.org/1"])
-    toy.record("earlier")
-    body = f"{BODY}\n<script>alert(1)</script>\n\n![a](https://example.org/a.png) [b](javascript:alert(1))\n"
-    toy.record("marked-up", title=MARKUP, signatures=[MARKUP], body=body)
-    toy.vouch(versions={"trl": "1.20.0"})
-    toy.vouch("oldest", versions={"trl": "0.20.0"})
-    return toy, build(toy.root, tmp_path_factory.mktemp("site"))
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", site]
+    done = subprocess.run(command, cwd=toy.root, capture_output=True, text=True, env=os.environ | {"PATH": ""})
+    assert done.returncode == 0, done.stderr
+    warnings = re.findall(r"WARNING +-.*", done.stderr)
+    assert [each for each in warnings if "which is no page" not in each and "npm is needed" not in each] == []
+    assert any("npm is needed" in each for each in warnings)
+    return toy, site
 
 
 def words(text):
@@ -101,65 +87,45 @@ def test_escaped_text_and_code_render_as_typed(text):
     assert ElementTree.fromstring(markdown(code(f"`{text}")))[0].text == f"`{text}"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert program, "install Chromium or Chrome"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+def test_each_argument_has_an_anchor_and_a_search_entry_with_its_own_meaning(toy_site):
+    docs = json.loads((toy_site[1] / "search/search_index.json").read_text())["docs"]
+    entries = {each["location"]: each["text"] for each in docs}
+    for name in {name for kind in CALLS.values() for name in kind.model_fields}:
+        assert re.findall(r"Flag: <code>(.*?)</code>", entries[f"arguments/#{name}"]) == [f"--{name.replace('_', '-')}"]
+    assert f"About {SLUG}" in entries["knowledge/by-symptom/#the-run-crashes"]
 
 
-@pytest.fixture
-def visit(browser):
-    """Opens a built site from loopback. A request to anywhere else is blocked, and fails the test, as an alert does."""
-    page, servers, unwanted = browser.new_page(viewport={"width": 1400, "height": 900}), [], []
-    page.set_default_timeout(60_000)
-    page.route(
-        re.compile(r"^(?!http://127\.0\.0\.1:)"), lambda route: (unwanted.append(route.request.url), route.abort())
-    )
-    page.on("dialog", lambda dialog: (unwanted.append(dialog.message), dialog.dismiss()))
-
-    def open_site(site):
-        servers.append(
-            ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=site))
-        )
-        threading.Thread(target=servers[-1].serve_forever, daemon=True).start()
-        page.goto(f"http://127.0.0.1:{servers[-1].server_port}/knowledge/")
-        return page
-
-    yield open_site
-    page.close()
-    for server in servers:
-        server.shutdown()
-    assert not unwanted
+def test_a_stale_result_is_explained(toy):
+    toy.add_guard()
+    toy.vouch("oldest", versions={"trl": "0.20.0"})
+    toy.edit(SOURCE, "max(width, 0)", "max(width, 0) + 0")
+    repository = Repository(toy.root)
+    page = incident_page(Ledger(repository), repository.record(SLUG))
+    assert "stale, with trl 0.20.0; the test or the fix has changed since" in page
 
 
-def paste_and_follow(page, line):
-    page.click(".md-search__input")
-    page.keyboard.insert_text(line)
-    page.wait_for_selector(".recognised li")
-    with page.expect_navigation():
-        page.locator(".md-search-result__link").first.click()
+def test_the_paste_boxs_program_needs_nothing_outside_its_zip(toy, tmp_path):
+    toy.record(signatures=["the width is negative"])
+    zipfile.ZipFile(io.BytesIO(box.program(Repository(toy.root)))).extractall(tmp_path / "zip")
+    (tmp_path / "zip/log").write_text("ValueError: the width is negative\nKeyError: 'qwen2'")
+    script = "from training_hub.knowledge.site.in_browser import Box; print(Box('known.json').answer('log'))"
+    done = subprocess.run([sys.executable, "-SEc", script], cwd=tmp_path / "zip", capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    has_page = {match["slug"]: match["hasPage"] for match in json.loads(done.stdout)["matches"]}
+    assert has_page == {SLUG: True, "installed-release-lacks-a-name": False}
 
 
-@pytest.mark.slow
-def test_a_pasted_error_line_leads_to_its_page(visit, tmp_path):
-    page = visit(build(ROOT, tmp_path))
-    for slug, line in ERRORS.items():
-        paste_and_follow(page, line)
-        assert f"/incidents/{slug}/" in page.url
-    page.fill(".md-search__input", "aimv2")
-    page.wait_for_selector(".md-search-result__link[href*='vllm-registers-aimv2-twice']")
-    assert not page.locator(".recognised li").count()
-    page.fill(".md-search__input", "my GRPO run hangs")
-    page.wait_for_selector(".md-search-result__link[href*='run-hangs-without-an-error']")
-    assert "run-hangs-without-an-error" in page.locator(".md-search-result__link").first.get_attribute("href")
+@pytest.mark.parametrize(
+    ("script", "words"), [('echo other > "$6/pyodide.tgz"', "wrong checksum"), ("echo offline >&2; exit 1", "offline")]
+)
+def test_a_runtime_that_is_not_the_pinned_one_is_not_served(toy, monkeypatch, script, words):
+    toy.write("bin/npm", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(toy.root / "bin"))
+    with pytest.raises(TrainingHubError, match=words):
+        box.runtime()
 
 
-@pytest.mark.slow
-def test_markup_stays_text_in_the_browser(visit, toy_site):
-    page = visit(toy_site[1])
-    paste_and_follow(page, MARKUP)
-    assert page.inner_text("h1").startswith(MARKUP.replace("`", ""))
+def test_a_site_is_not_built_over_other_files(toy, hub):
+    toy.write("public/notes.txt", "mine")
+    reply = hub("incidents", "site", "--output", "public")
+    assert (reply.status, "Choose another --output" in reply.err, toy.read("public/notes.txt")) == (2, True, "mine")

@@ -16,6 +16,7 @@ RECORD = f"incidents/{SLUG}.md"
 TEST = "tests/incidents/test_negative_width.py"
 SOURCE = "src/toy/width.py"
 BODY = "## Symptom\n\nIt breaks.\n\n## Cause\n\nA bug.\n\n## Fix\n\nClamp the\nwidth.\n\nMore detail.\n"
+MARKUP = "<img src=x onerror=alert(1)> **bold** [link](https://example.org) `<b>` | &amp;"
 GUARD = {
     "fix": f"{SOURCE}::clamp",
     "test": TEST,
@@ -51,6 +52,16 @@ class Toy:
         self.write(SOURCE, "def clamp(width):\n    return max(width, 0)\n\n\ndef other():\n    return 1\n")
         self.write_test('assert clamp(-1) == 0, "width is negative"')
         self.record(**GUARD | fields)
+
+    def add_for_a_site(self):
+        """A proven record, the one that it superseded, and one full of markup."""
+        self.add_guard(affects={"trl": ">=0.16"}, supersedes=["earlier"], sources=["https://example.org/1"])
+        self.record("earlier")
+        body = BODY.replace("Clamp the", "<img src=x onerror=alert(1)>")
+        body += "\n<script>alert(1)</script>\n\n![a](https://example.org/a.png) [b](javascript:alert(1))\n"
+        self.record("marked-up", title=MARKUP, signatures=[MARKUP], body=body)
+        self.vouch(versions={"trl": "1.20.0"})
+        self.vouch("oldest", versions={"trl": "0.20.0"})
 
     def write_test(self, body, decorator=""):
         imports = "import os, subprocess, sys, time\nimport pytest\nfrom toy.width import clamp\n\n"

@@ -1,34 +1,22 @@
 """`training-hub diagnose`: which incidents explain a log."""
 
 import argparse
-import bz2
 import contextlib
-import gzip
-import io
 import json
-import lzma
 import sys
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from training_hub.errors import ArgumentError
-from training_hub.knowledge.diagnose import Match, describe, diagnose_stream
+from training_hub.knowledge.diagnose import as_match, describe, diagnose_stream
+from training_hub.knowledge.logs import UNREADABLE, unpacked
 from training_hub.knowledge.repository import merged_records, visible_repositories, warn_of_broken_records
-from training_hub.knowledge.scaffold import last_error, suggested_command
 from training_hub.knowledge.search import search
 from training_hub.knowledge.text import printable
+from training_hub.knowledge.unexplained import last_error, suggested_command
 
 MOST_RELATED = 3
-_UNPACKERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open, b"BZh": bz2.open}
-_NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive; unpack it",
-    b"\x28\xb5\x2f\xfd": "packed with zstd; unpack it",
-    b"\x89PNG": "a picture",
-    b"\xff\xd8\xff": "a picture",
-    b"%PDF-": "a PDF",
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     with _open_log(args.log) as stream:
         matches, tail = diagnose_stream(stream, records)
     words = "" if matches else last_error(tail) or tail[-500:].decode(errors="replace")
-    related = list(map(Match.of, search(records, words, MOST_RELATED)))
+    related = list(map(as_match, search(records, words, MOST_RELATED)))
     if args.json:
         found = {"matches": matches, "related": related}
         print(json.dumps({name: [match._asdict() for match in some] for name, some in found.items()}, indent=2))
@@ -67,11 +55,7 @@ def _open_log(name: str | None) -> Iterator[IO[bytes]]:
         raise ArgumentError("name a log file, or pipe one in: training-hub diagnose train.log")
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if name in (None, "-") else Path(str(name)).open("rb") as file:
-            start = file.peek(8) if isinstance(file, io.BufferedReader) else b""
-            for mark, form in _NOT_TEXT.items():
-                if start.startswith(mark):
-                    raise OSError(f"it is {form}")
-            yield next((unpack(file) for mark, unpack in _UNPACKERS.items() if start.startswith(mark)), file)
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            yield unpacked(file)
+    except UNREADABLE as error:
         reason = getattr(error, "strerror", None) or error
         raise ArgumentError(f"can't read the log {name or '-'}: {reason}. Give a text file, or pipe one in") from error

@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -55,6 +56,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sub = action("lint", _lint, "check records, shims, tests, proofs and docs against each other")
     sub.add_argument("--json", action="store_true")
     action("render", _render, "refresh the generated sections of AGENTS.md")
+
+    sub = action("site", _site, "build a site of the records, with search, filters and a box for pasting a log")
+    sub.add_argument("--output", type=Path, default="incidents-site", metavar="DIR", help="default: %(default)s")
 
     sub = action("prove", _prove, "run each record's test with and without its fix, and write the ledger")
     sub.add_argument("slugs", nargs="*", metavar="SLUG", help="by default, every record that can be proved")
@@ -138,6 +142,14 @@ def _new(args: argparse.Namespace) -> int:
 
 def _render(args: argparse.Namespace) -> int:
     return _wrote(render(_repository(args)))
+
+
+def _site(args: argparse.Namespace) -> int:
+    from training_hub.knowledge.site.build import build_site
+
+    build_site(_readable_repository(args), args.output)
+    print(f"wrote {args.output}\nTo see it: python -m http.server -b 127.0.0.1 -d {shlex.quote(str(args.output))}")
+    return 0
 
 
 def _list(args: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from training_hub.knowledge.diagnose import Match, describe
+from training_hub.knowledge.diagnose import as_match, describe
 from training_hub.knowledge.repository import merged_records, visible_repositories, warn_of_broken_records
 from training_hub.knowledge.search import search
 from training_hub.knowledge.text import printable
@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> int:
     repositories = visible_repositories()
     warn_of_broken_records(repositories)
     records = (record for _, record in merged_records(repositories))
-    found = list(map(Match.of, search(records, " ".join(args.words))))
+    found = list(map(as_match, search(records, " ".join(args.words))))
     if args.json:
         print(json.dumps({"results": [match._asdict() for match in found]}, indent=2))
     else:

@@ -1,46 +1,25 @@
 """Which incidents explain a log."""
 
 import io
-import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable
-from typing import IO, NamedTuple
+from typing import IO
 
-from training_hub.knowledge import missing_names
-from training_hub.knowledge.logs import chunks, plain, squeeze
+from training_hub.knowledge.matching import Diagnosis, Known, Match, Matcher
 from training_hub.knowledge.records import SHIM, Record
 from training_hub.knowledge.repository import merged_records, visible_repositories
-from training_hub.knowledge.signatures import NEAR, Pattern, Scanner
 from training_hub.knowledge.spellings import old_spellings
 
-# Versions are printed as a run starts or in the report below its error, so only a long log's ends are read for them.
-_END_BYTES = 1 << 20
-# A warning, or the timeout that follows another rank's crash, explains less than the crash.
-_WEAKER_KINDS = {"hang": 1, "silent": 2}
-_WARNING = re.compile("warn")
-_PYTHON_WARNING = re.compile(r"(?<=\w)warning: ")
-_FAILURE = re.compile(r"\w(?:error|exception): |core dumped")
+__all__ = ["Diagnosis", "Match", "as_match", "describe", "diagnose_stream", "diagnose_text", "known"]
 
 
-class Match(NamedTuple):
-    slug: str
-    title: str
-    fix: str
-
-    @classmethod
-    def of(cls, record: Record) -> "Match":
-        return cls(record.slug, record.title, record.advice)
+def as_match(record: Record) -> Match:
+    return Match(record.slug, record.title, record.advice)
 
 
 def describe(match: Match) -> str:
     return f"{match.slug}: {match.title}\n{textwrap.indent(match.fix, '  ')}\n  More: training-hub explain {match.slug}"
-
-
-class Diagnosis(NamedTuple):
-    matches: list[Match]
-    """Best first."""
-    tail: bytes
-    """The end of the log, as UTF-8."""
 
 
 def diagnose_text(text: str) -> list[Match]:
@@ -52,74 +31,24 @@ def diagnose_text(text: str) -> list[Match]:
 
 
 def diagnose_stream(stream: IO[bytes], records: Iterable[Record]) -> Diagnosis:
-    live = [record for record in records if record.live]
-    shimmed = {record.slug: record for record in live if record.fix == SHIM}
-    spellings = {Pattern([each.error]): each for each in old_spellings() if each.slug in shimmed}
-    owners = {Pattern(entry): record for record in live for entry in record.signatures}
-    owners |= {pattern: shimmed[each.slug] for pattern, each in spellings.items()}
-    scanner = Scanner(owners)
-    found: set[Pattern] = set()
-    head = tail = overlap = b""
-    for chunk in chunks(stream):
-        text = overlap + squeeze(plain(chunk))
-        found.update(scanner.scan(text, skip=found))
-        overlap = text[-3 * NEAR :]
-        head, tail = head or chunk, (tail + chunk)[-_END_BYTES:]
-
-    ends = plain(tail if tail.startswith(head) else head + b"\n" + tail).decode(errors="replace")
-    lowered = ends.lower()
-    ranked = _ranked({pattern: owners[pattern] for pattern in found}, lowered) if found else []
-
-    def fix(record: Record) -> str:
-        """A record's advice covers the names in its signatures. For another name, its row in the table has it."""
-        own = [pattern for pattern in found if owners[pattern] is record]
-        rows = {spellings[pattern].advice for pattern in own} if all(each in spellings for each in own) else set()
-        return "\n".join([*sorted(rows), record.advice])
-
-    # A record that names the missing name replaces the index's answer, unless the log's release predates the name.
-    answers = missing_names.answers(ends, lambda library: versions_in(lowered, library.replace("_", "-")))
-    owning = {
-        answer: {owners[each].slug for each in found if squeeze(answer.name.encode()) in b" ".join(each.pieces)}
-        for answer in answers
-        if not answer.too_old
-    }
-    named = set().union(*owning.values())
-    matches = [Match(record.slug, record.title, fix(record)) for record in ranked]
-    indexed = [Match(missing_names.SLUG, answer.title, answer.fix) for answer in answers if not owning.get(answer)]
-    first = [match for match in matches if match.slug in named]
-    return Diagnosis(first + indexed + [match for match in matches if match not in first], tail)
+    return Matcher(known(records)).diagnose(stream)
 
 
-def _ranked(found: dict[Pattern, Record], text: str) -> list[Record]:
-    libraries = {library for record in found.values() for library in record.affects}
-    versions = {library: versions_in(text, library) for library in libraries}
-    warned = _only_on(_WARNING, text, found)
-    # Beside an exception, Python's warning of a failure that has not happened explains nothing.
-    foretold = _only_on(_PYTHON_WARNING, text, warned) if warned and _FAILURE.search(text) else set()
-
-    def rank(pattern: Pattern) -> tuple[bool, bool, int, bool, int, str]:
-        record = found[pattern]
-        verdicts = [any(record.covers(name, v) for v in versions[name]) for name in record.affects if versions[name]]
-        weakness = _WEAKER_KINDS.get(record.kind, record.secondary)
-        return pattern in warned, not all(verdicts), weakness, not verdicts, -pattern.length, record.slug
-
-    kept = [pattern for pattern, record in found.items() if pattern not in foretold or record.kind in _WEAKER_KINDS]
-    return list({found[pattern].slug: found[pattern] for pattern in sorted(kept, key=rank)}.values())
-
-
-def _only_on(warning: re.Pattern[str], text: str, patterns: Iterable[Pattern]) -> set[Pattern]:
-    """The patterns that `text` holds on lines with such a warning, and on no others."""
-    lines = text.split("\n")
-    warnings = dict.fromkeys(line for line in lines if warning.search(line) and "error" not in line)
-    squeezed = squeeze("\n".join(warnings).encode())
-    suspects = [pattern for pattern in patterns if pattern.occurs_in(squeezed)]
-    rest = squeeze("\n".join(line for line in lines if line not in warnings).encode()) if suspects else b""
-    return {pattern for pattern in suspects if not pattern.occurs_in(rest)}
-
-
-def versions_in(text: str, library: str) -> set[str]:
-    """From `trl==0.20.0`, `trl 0.20.0`, `trl version: 0.20.0`, `trl-0.20.0.dist-info` and the like, in lower case."""
-    name = "[-_.]".join(map(re.escape, library.split("-")))
-    pattern = rf"{name}[`*]*(?:[ _.]+version_*)?['\"]?[ \t:=(|@*-]{{1,60}}['\"]?v?(\d{{1,9}}(?:\.\d{{1,9}}){{1,5}})"
-    found = re.finditer(pattern, text)
-    return {each[1] for each in found if not re.match(r"[\w-]", text[max(0, each.start() - 1) : each.start()])}
+def known(records: Iterable[Record]) -> list[Known]:
+    spellings: dict[str, dict[str, str]] = defaultdict(dict)
+    for each in old_spellings():
+        spellings[each.slug][each.error] = each.advice
+    return [
+        Known(
+            slug=record.slug,
+            title=record.title,
+            advice=record.advice,
+            kind=record.kind,
+            secondary=record.secondary,
+            ranges=record.ranges,
+            signatures=record.signatures,
+            spellings=spellings[record.slug] if record.fix == SHIM else {},
+        )
+        for record in records
+        if record.live
+    ]

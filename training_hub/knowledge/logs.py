@@ -4,14 +4,29 @@ Colour codes, line prefixes, boxes, case and all white space are taken out. Sign
 that was wrapped, even inside a word, still matches. The work is done on bytes, a chunk at a time.
 """
 
+import bz2
 import codecs
+import gzip
+import io
+import lzma
 import re
-from collections.abc import Iterator
-from typing import IO
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any
 
 from training_hub.knowledge.text import wide_encoding
 
 CHUNK_BYTES = 1 << 20
+UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError)
+"""What reading a log can raise."""
+_UNPACKERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open, b"BZh": bz2.open}
+_NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive; unpack it",
+    b"\x28\xb5\x2f\xfd": "packed with zstd; unpack it",
+    b"\x89PNG": "a picture",
+    b"\xff\xd8\xff": "a picture",
+    b"%PDF-": "a PDF",
+}
 
 # A log inside JSON, a notebook, a repr, a web page or a word processor. Grouped by first byte, which is quick to seek.
 _RESPELLINGS = {
@@ -79,6 +94,15 @@ def squeeze(text: bytes) -> bytes:
         text = _TEMPLATE_ERROR.sub(b"", text)
     # Copied from rendered Markdown, `__init__` reads `init`.
     return _PREFIXES.sub(b"", b"\n" + text).translate(_QUOTES, _IGNORED).replace(b"__init__", b"init")
+
+
+def unpacked(file: IO[bytes]) -> IO[bytes]:
+    """The text in a file that is plain, or packed as gz, xz or bz2."""
+    start = file.peek(8) if isinstance(file, io.BufferedReader) else b""
+    for mark, form in _NOT_TEXT.items():
+        if start.startswith(mark):
+            raise OSError(f"it is {form}")
+    return next((unpack(file) for mark, unpack in _UNPACKERS.items() if start.startswith(mark)), file)
 
 
 def chunks(stream: IO[bytes]) -> Iterator[bytes]:

@@ -6,6 +6,13 @@ from training_hub.knowledge.ledger import MEANINGS, Ledger
 from training_hub.knowledge.records import SHIM, Record
 from training_hub.knowledge.text import code, escape
 
+# The results whose word does not explain itself.
+IN_ENVIRONMENT = {
+    "stale": "the test or the fix has changed since it was tried on those versions, so the result no longer counts",
+    "not-needed": "the fault is not there on those versions",
+    "failed": "the test gave no proof on those versions",
+}
+
 
 def incident_page(ledger: Ledger, record: Record, *, for_terminal: bool = False) -> str:
     """A terminal gets the same words without escapes and links."""
@@ -35,7 +42,10 @@ def incident_page(ledger: Ledger, record: Record, *, for_terminal: bool = False)
     }
     for environment, (outcome, versions) in current_results(ledger, record).items():
         stack = ", ".join(f"{name} {version}" for name, version in versions.items())
-        proof[f"In {code(environment)}"] = text(f"{outcome}, with {stack}" if stack else outcome)
+        found = f"{outcome}, with {stack}" if stack else outcome
+        proof[f"In {code(environment)}"] = text(
+            f"{found}; {IN_ENVIRONMENT[outcome]}" if outcome in IN_ENVIRONMENT else found
+        )
     sections = {
         "Recognised by": "\n".join(f"- {' near '.join(map(code, entry))}" for entry in record.signatures),
         "Evidence": _facts(proof),

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 import yaml
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from training_hub.errors import TrainingHubError
+from training_hub.knowledge.ranges import contains
 from training_hub.knowledge.text import decode, line_at
 
 SCHEMA = 1
@@ -157,6 +157,11 @@ class Record(FrontMatter):
         return {name: next(stack[name] for stack in self.stacks if name in stack) for name in names}
 
     @property
+    def ranges(self) -> dict[str, list[str]]:
+        """Every library that is named, with all its ranges."""
+        return {name: [stack[name] for stack in self.stacks if name in stack] for name in self.affects}
+
+    @property
     def fixed_in(self) -> dict[str, str]:
         """The first release without the fault, where it was fixed upstream: the `<` bound of its range."""
         ranges = [pair for stack in self.stacks for pair in stack.items()] if self.status == "fixed-upstream" else []
@@ -187,12 +192,12 @@ class Record(FrontMatter):
         return found[1].strip() if found else ""
 
     def covers(self, library: str, version: str) -> bool:
-        return any(_contains(stack[library], version) for stack in self.stacks if library in stack)
+        return any(contains(stack[library], version) for stack in self.stacks if library in stack)
 
     def touches(self, version_of: Callable[[str], str | None]) -> bool:
         """Whether the installed versions have the fault. `version_of` gives None for what is not installed."""
         return any(
-            all((version := version_of(name)) and _contains(wanted, version) for name, wanted in stack.items())
+            all((version := version_of(name)) and contains(wanted, version) for name, wanted in stack.items())
             for stack in self.stacks
             if stack and not self._lacks_end(stack)
         )
@@ -203,16 +208,6 @@ class Record(FrontMatter):
 
     def problem(self, field: str, message: str) -> Problem:
         return Problem(self.path, _line_of(self.lines, field), f"{field}: {message}")
-
-
-def _contains(wanted: str, version: str) -> bool:
-    try:
-        # A development build of 0.16 already behaves like 0.16.
-        release = Version(version).base_version
-    except InvalidVersion:
-        return True
-    allowed = SpecifierSet(wanted)
-    return allowed.contains(version if allowed.prereleases else release, prereleases=True)
 
 
 class Document(NamedTuple):

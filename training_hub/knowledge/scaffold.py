@@ -1,7 +1,5 @@
-"""Starting a new incident: its record, its test, and the command that does so for an unexplained log."""
+"""Starting a new incident: its record and its test."""
 
-import re
-import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,9 +7,7 @@ from pathlib import Path
 import yaml
 
 from training_hub.errors import ArgumentError
-from training_hub.knowledge.logs import plain
 from training_hub.knowledge.records import SCHEMA, SLUG, RecordError, load_record
-from training_hub.knowledge.text import printable
 
 PLACEHOLDER = "TODO"
 
@@ -43,15 +39,6 @@ import pytest
 def test_{name}():
     pytest.fail("{todo}: reproduce the fault on the real library, and assert what the fix gives")
 """
-
-_ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception)\b: .*|\b(?:ERROR|FATAL|error):? .*")
-# A launcher's report that its child failed comes last, and says nothing of why.
-_AFTERMATH = re.compile(
-    r"ChildFailedError|CalledProcessError|EngineDeadError|DatasetGenerationError|Engine core initialization failed"
-    r"|exits with return code|failed \(exitcode|error: \S+ task \d"
-)
-# Paths and numbers differ in the next person's log.
-_PARTICULARS = re.compile(r"(?:[A-Za-z]:)?[\w.~-]*[/\\][\w./\\~-]+|\b0x[0-9a-fA-F]+|\b\d+(?:\.\d+)*\b")
 
 
 def new_incident(
@@ -99,19 +86,3 @@ def _check(text: str) -> None:
             load_record(draft)
         except RecordError as error:
             raise ArgumentError("; ".join(problem.message for problem in error.problems)) from error
-
-
-def last_error(log_tail: bytes) -> str:
-    """The log's last error that is not a launcher's; empty if it has none."""
-    errors = _ERROR_LINE.findall(printable(plain(log_tail[-50_000:]).decode(errors="replace")))
-    causes = [error for error in errors if not _AFTERMATH.search(error)]
-    return " ".join((causes or errors or [""])[-1].split())[:200]
-
-
-def suggested_command(log_tail: bytes) -> str:
-    """An `incidents new` command, filled in from the log's last telling error and quoted for a shell."""
-    if not (line := last_error(log_tail)):
-        return "training-hub incidents new my-fault"
-    signature = _PARTICULARS.sub("...", line).strip(". ")
-    slug = "-".join(re.findall(r"[a-z0-9]+", signature.lower())[:6])[:60].strip("-") or "my-fault"
-    return shlex.join(["training-hub", "incidents", "new", slug, "--title", line, "--signature", signature])

@@ -29,6 +29,7 @@ Each file here is one fault: what it looks like, its cause, its fix, and a test 
 | `training-hub incidents new SLUG` | starts a record, and its test under `tests/incidents/` |
 | `training-hub incidents prove SLUG` | runs the test with and without the fix |
 | `training-hub incidents lint` | checks the records against the code; run it in CI |
+| `training-hub incidents site` | builds a site of the records, with a box for pasting a log |
 | `training-hub learn` | drafts records from merged pull requests, as `.github/learn.toml` says |
 """
 _POINTER = """\

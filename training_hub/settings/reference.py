@@ -2,6 +2,7 @@
 
 import types
 import typing
+from collections.abc import Callable
 from typing import Any
 
 from pydantic.fields import FieldInfo
@@ -33,9 +34,8 @@ MAIN_TOPIC = "Training"
 INTRODUCTION = """# Arguments
 
 Each argument is a keyword of the function, a flag of the command (`--max-seq-len`) and a key in its `--config` file.
-None means the default. Those marked † may change when a run resumes. So may the data arguments, if the tokens stay
-the same.
-"""
+None means the default. Some are marked as free to change when a run resumes. So are the data arguments, if the tokens
+stay the same."""
 
 
 def topic_of(name: str) -> str:
@@ -78,38 +78,45 @@ def meaning(field: FieldInfo) -> str:
     return " ".join((field.description or "").split())
 
 
-def _row(name: str) -> str:
+def _entry(name: str) -> str:
     fields = {call: kind.model_fields[name] for call, kind in CALLS.items() if name in kind.model_fields}
-    calls_by_default: dict[str, list[str]] = {}
-    calls_by_meaning: dict[str, list[str]] = {}
-    for call, field in fields.items():
-        calls_by_default.setdefault(f"`{default_text(field)}`", []).append(call)
-        calls_by_meaning.setdefault(meaning(field), []).append(call)
     first = next(iter(fields.values()))
 
-    def cell(calls_by_text: dict[str, list[str]], always_name: bool) -> str:
-        if len(calls_by_text) == 1 and not always_name:
-            return next(iter(calls_by_text))
-        return "<br>".join(f"{text} ({', '.join(calls)})" for text, calls in calls_by_text.items())
+    def by_call(text_of: Callable[[FieldInfo], str]) -> list[str]:
+        """Each different text, and its calls if there are several texts."""
+        calls: dict[str, list[str]] = {}
+        for call, field in fields.items():
+            calls.setdefault(text_of(field), []).append(call)
+        return [f"{text} ({', '.join(some)})" if len(calls) > 1 else text for text, some in calls.items()]
 
-    mark = " †" if MAY_CHANGE in first.metadata else ""
-    defaults, meanings = cell(calls_by_default, len(fields) < len(CALLS)), cell(calls_by_meaning, False)
-    return f"| `{name}`{mark}<br><small>{type_text(first)}</small> | {defaults} | {meanings} |"
+    defaults = "; ".join(by_call(lambda field: f"`{default_text(field)}`"))
+    facts = [
+        f"**Flag:** `--{name.replace('_', '-')}`",
+        f"**Type:** {type_text(first)}",
+        f"**Default:** {defaults}",
+        f"**Calls:** {'all' if len(fields) == len(CALLS) else ', '.join(fields)}",
+        *(["May change on resume"] if MAY_CHANGE in first.metadata else []),
+    ]
+    return "\n\n".join([f"### `{name}`", *by_call(meaning), f"<small>{' · '.join(facts)}</small>"])
+
+
+def _peer_treatments() -> dict[str, str]:
+    treatments = {name: f"Applied, as [`{ours}`](#{ours})." for name, ours in peer.ALIASES.items()}
+    for name, implied in peer.SWITCHES.items():
+        treatments[name] = f"Applied, as {', '.join(f'`{ours}={to}`' for ours, to in implied.items())}."
+    treatments |= {name: f"A hint, with a warning: {why}." for name, why in peer.HINTS.items()}
+    for name, (harmless, instead) in peer.REFUSED.items():
+        unless = f", unless {' or '.join(f'`{value!r}`' for value in harmless)}" if harmless else ""
+        treatments[name] = f"Refused{unless}. {instead}"
+    return treatments
 
 
 def reference_markdown() -> str:
+    """Each argument has a heading, so that a link or a search leads to it."""
     names = dict.fromkeys(name for kind in CALLS.values() for name in kind.model_fields)
-    lines = [INTRODUCTION]
+    blocks = [INTRODUCTION]
     for topic in (MAIN_TOPIC, *TOPICS):
-        lines += [f"## {topic}\n", "| Argument | Default | Meaning |", "|---|---|---|"]
-        lines += [*(_row(name) for name in names if topic_of(name) == topic), ""]
-    lines += ["## Arguments of Red Hat's package\n", "Its other arguments are applied under the same names.\n"]
-    lines += ["| Argument | Treatment |", "|---|---|"]
-    lines += [f"| `{name}` | Applied, as `{ours}`. |" for name, ours in peer.ALIASES.items()]
-    for name, implied in peer.SWITCHES.items():
-        lines.append(f"| `{name}` | Applied, as {', '.join(f'`{ours}={to}`' for ours, to in implied.items())}. |")
-    lines += [f"| `{name}` | A hint, with a warning: {why}. |" for name, why in peer.HINTS.items()]
-    for name, (harmless, instead) in peer.REFUSED.items():
-        unless = f", unless {' or '.join(f'`{value!r}`' for value in harmless)}" if harmless else ""
-        lines.append(f"| `{name}` | Refused{unless}. {instead} |")
-    return "\n".join(lines) + "\n"
+        blocks += [f"## {topic}", *(_entry(name) for name in names if topic_of(name) == topic)]
+    blocks += ["## Arguments of Red Hat's package", "Its other arguments are applied under the same names."]
+    blocks += [f"### `{name}`\n\n{treatment}" for name, treatment in _peer_treatments().items()]
+    return "\n\n".join(blocks) + "\n"

@@ -1,15 +1,14 @@
 """The site's generated pages: one per incident, the indexes, the compatibility table and llms.txt."""
 
-import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from training_hub.knowledge.ledger import MEANINGS, Ledger
-from training_hub.knowledge.pages import current_results, fixed_in, incident_page
+from training_hub.knowledge.pages import IN_ENVIRONMENT, current_results, fixed_in, incident_page
 from training_hub.knowledge.records import DEFAULT_ENVIRONMENT, Kind, Record
 from training_hub.knowledge.repository import Repository
-from training_hub.knowledge.signatures import GAP, MIN_LENGTH, Pattern
-from training_hub.knowledge.text import code, escape, table
+from training_hub.knowledge.text import code, escape, read_text, table
 
 # Page -> its name in the navigation. They lie outside incidents/, so that no slug can collide with them.
 INDEXES = {
@@ -67,16 +66,6 @@ def llms_txt(name: str, summary: str, sections: Mapping[str, Mapping[str, str]])
     return "\n\n".join([f"# {name}", f"> {summary}", *lists]) + "\n"
 
 
-def signatures_json(repository: Repository) -> str:
-    """What the search box needs to recognise an error line."""
-    records = [
-        {"slug": record.slug, "title": record.title, "fix": record.advice, "signatures": signatures}
-        for record in sorted(repository.records.values(), key=lambda record: record.secondary)
-        if record.live and (signatures := [each for each in record.signatures if Pattern(each).length >= MIN_LENGTH])
-    ]
-    return json.dumps({"gap": GAP, "records": records})
-
-
 def _link(record: Record) -> str:
     return f"[{escape(record.title)}](../incidents/{record.slug}.md)"
 
@@ -91,8 +80,8 @@ def _overview(records: list[Record], evidence: Mapping[str, str]) -> str:
     blocks = [
         "# Incidents",
         "An incident is one fault of a fine-tuning stack: what you see, why it happens and what to do. "
-        "Paste an error line into the search box, browse [by symptom](by-symptom.md) or [by library](by-library.md), "
-        "or let the command line read the whole log:",
+        "[Paste a log](paste.md), browse [by symptom](by-symptom.md) or [by library](by-library.md), "
+        "or ask the command line:",
         "```sh\ntraining-hub diagnose train.log\n```",
         "Evidence is computed from test runs, never typed. "
         "The [compatibility table](compatibility.md) has the versions that each proof ran on.",
@@ -117,14 +106,22 @@ def _compatibility(ledger: Ledger, records: list[Record]) -> str:
     def stack(name: str) -> str:
         return escape(", ".join(f"{library} {' or '.join(sorted(found))}" for library, found in stacks[name].items()))
 
+    def purpose(name: str) -> str:
+        if name == DEFAULT_ENVIRONMENT:
+            return "What the project installs."
+        pins = ledger.repository.root / "environments" / f"{name}.txt"
+        comment = re.match(r"#(.*)", read_text(pins)) if pins.is_file() else None
+        return escape(comment[1]) if comment else ""
+
     rows = ([_link(record), *(found[name][0] if name in found else "" for name in names)] for record, found in results)
     blocks = [
         "# Compatibility",
         "Each cell is what `training-hub incidents prove` found in that environment. "
-        "The [overview](index.md) explains the words. `not-needed`: the fault is not there. "
-        "`failed`: the test gave no proof there. An empty cell was not tried.",
+        "An environment is [a named set of versions](#environments), and an empty cell was not tried. "
+        "The [overview](index.md) explains the grades of proof, and these are the other words:",
+        "\n".join(f"- `{word}`: {meaning}." for word, meaning in IN_ENVIRONMENT.items()),
         table(["Incident", *map(code, names)], rows),
         "## Environments",
-        table(["Environment", "Versions"], ([code(name), stack(name)] for name in names)),
+        table(["Environment", "What it is", "Versions"], ([code(name), purpose(name), stack(name)] for name in names)),
     ]
     return "\n\n".join(blocks) + "\n"
