@@ -54,7 +54,7 @@ installed: $(INSTALLED)
 	$(BIN)/pytest -m slow tests/test_installed.py
 
 models: $(INSTALLED)
-	$(BIN)/pytest -m slow tests/models/test_families.py
+	$(BIN)/pytest -m slow tests/models/test_families.py tests/models/test_blockwise.py
 
 replies: $(INSTALLED)
 	$(BIN)/pytest -s -m slow tests/data/test_bundled_templates.py tests/data/test_turns.py

@@ -58,7 +58,7 @@ def test_a_results_model_has_the_checkpoints_class_even_from_an_adapter(tmp_path
 
 @pytest.mark.parametrize("options", [{}, {"bf16": True, "save_dtype": "bfloat16"}])
 def test_a_merge_that_loses_the_adapter_is_no_success(tiny_llama, tmp_path, monkeypatch, options):
-    monkeypatch.setattr(export, "merge_adapter", lambda _, source: source.load(torch.float32))
+    monkeypatch.setattr(export, "merge_adapter", lambda adapter, source: export.Blockwise(source, adapter.parent))
     with pytest.raises(TrainingHubError, match="saved model is not the one that was trained: its logits"):
         train_here("lora_sft", tiny_llama, tmp_path, **options)
     assert not list(tmp_path.glob("hf_format/samples_*"))

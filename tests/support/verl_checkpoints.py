@@ -44,6 +44,6 @@ def merge_both_ways(folder, lora):
     ours = read_model(saved, SimpleNamespace(source=source, lora=adapter))
     if lora:
         export.save_adapter(ours, folder / "adapter", source)
-        ours = export.merge_adapter(folder / "adapter", source)
+        ours = export.merge_adapter(folder / "adapter", source).model
     merged = load_file(folder / "theirs/model.safetensors"), ours.state_dict()
     return [max((weights[name].float() - true[name]).abs().max().item() for name in true) for weights in merged]

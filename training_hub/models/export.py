@@ -3,6 +3,7 @@
 import copy
 import json
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from transformers import GenerationConfig
 
 from training_hub.errors import DivergedError
 from training_hub.models.architectures import head_of
+from training_hub.models.blockwise import Blockwise, join_files
 from training_hub.models.osft import merge_state
 from training_hub.models.source import SourceModel, untie
 
@@ -26,25 +28,50 @@ def plain_model(state: dict[str, Tensor], source: SourceModel) -> Any:
     return plain
 
 
-def merge_adapter(adapter: Path, source: SourceModel) -> Any:
+def merge_adapter(adapter: Path, source: SourceModel) -> Blockwise:
     """Merged into a fresh float32 base: in 16 bits, much of a small change would be rounded away."""
-    base = source.load(torch.float32)
-    return PeftModel.from_pretrained(base, adapter, torch_device="cpu").merge_and_unload()
+    base = Blockwise(source, adapter.parent)
+    base.merge(PeftModel.from_pretrained(base.model, adapter, torch_device="cpu"))
+    return base
 
 
-def save_model(plain: Any, folder: Path, source: SourceModel, stop_ids: list[int], dtype: str) -> None:
-    plain.to(getattr(torch, dtype))
-    if dtype == "float16" and not all(parameter.isfinite().all() for parameter in plain.parameters()):
-        raise DivergedError("Some weights are too large for float16. Call again with save_dtype='bfloat16'.")
+def save_model(model: Any, folder: Path, source: SourceModel, stop_ids: list[int], dtype: str) -> None:
+    """Of a `plain_model`, or of what `merge_adapter` gives."""
+    plain, kind = model.model if isinstance(model, Blockwise) else model, getattr(torch, dtype)
     if head_of(plain).weight is not plain.get_input_embeddings().weight:  # peft 0.18 trains a tied pair apart
         untie(plain.config)
     # save_pretrained rejects some generation configs that from_pretrained accepts, so the model's is written apart.
     plain.generation_config = GenerationConfig()
-    plain.save_pretrained(folder)
+    if isinstance(model, Blockwise) and model.blocks:
+        _save_in_parts(model, folder, kind)
+        source.require_unchanged()  # its files were read until now
+    else:
+        _require_finite(plain.to(kind).parameters())
+        plain.save_pretrained(folder)
     generation = copy.deepcopy(source.generation_config)
     generation.eos_token_id = stop_ids or None
     generation._from_model_config = False  # or loading would rebuild it from config.json
     generation.to_json_file(folder / "generation_config.json")
+
+
+def _save_in_parts(model: Blockwise, folder: Path, dtype: torch.dtype) -> None:
+    parts: list[Path] = []
+    for state in model.states():
+        cast = {tensor.data_ptr(): tensor for tensor in state.values() if tensor.is_floating_point() and tensor.numel()}
+        cast = {place: tensor.to(dtype) for place, tensor in cast.items()}  # tied weights stay one tensor
+        _require_finite(cast.values())
+        state.update({name: cast.get(tensor.data_ptr(), tensor) for name, tensor in state.items()})
+        model.model.save_pretrained(folder, state_dict=state)
+        parts.append((folder / "model.safetensors").rename(folder / f"part_{len(parts)}"))
+        del cast, state
+    join_files(parts, folder)
+    model.model.config.dtype = dtype
+    model.model.config.save_pretrained(folder)
+
+
+def _require_finite(weights: Iterable[Tensor]) -> None:
+    if not all(weight.isfinite().all() for weight in weights if weight.dtype == torch.float16):
+        raise DivergedError("Some weights are too large for float16. Call again with save_dtype='bfloat16'.")
 
 
 def save_adapter(model: Any, folder: Path, source: SourceModel) -> None:

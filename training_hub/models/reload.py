@@ -11,6 +11,7 @@ from peft import PeftModel
 from torch import Tensor, nn
 
 from training_hub.errors import ArgumentError, TrainingError
+from training_hub.models.blockwise import Blockwise
 from training_hub.models.probe import EXACT, ROUNDED, gaps, plain_logits, probe_rows, tolerance
 from training_hub.models.source import SourceModel
 
@@ -61,21 +62,22 @@ class Reload:
     def expect_merge(self, adapter: Path) -> None:
         """An adapter is merged into the float32 base. The noise of a rounded or quantised one would hide its loss."""
         if self._expected is None or self._limit > EXACT:
-            exact = PeftModel.from_pretrained(self.source.load(torch.float32, kept=False), adapter, torch_device="cpu")
+            base = Blockwise(self.source, adapter.parent)
+            exact = PeftModel.from_pretrained(base.model, adapter, torch_device="cpu")
             self._expected, self._limit = self._logits(exact), EXACT
 
-    def check_merge(self, merged: Any) -> None:
-        self._compare("model", self._logits(merged), self._limit)
+    def check_merge(self, merged: Blockwise) -> None:
+        self._compare("model", self._logits(merged.model), self._limit)
 
     def check_model(self, folder: Path, dtype: str) -> None:
         try:
-            loaded = SourceModel(str(folder), self.source.trust_remote_code).load(torch.float32, kept=False)
+            loaded = Blockwise(SourceModel(str(folder), self.source.trust_remote_code), folder.parent)
         except ArgumentError as error:
             raise _wrong("model", f"it doesn't load ({error})") from None
-        if type(loaded).__name__ != type(self.source.outline).__name__:
-            raise _wrong("model", f"it loads as {type(loaded).__name__}")
+        if type(loaded.model).__name__ != type(self.source.outline).__name__:
+            raise _wrong("model", f"it loads as {type(loaded.model).__name__}")
         if self._expected is not None:
-            self._compare("model", self._logits(loaded), self._limit if dtype == "float32" else ROUNDED)
+            self._compare("model", self._logits(loaded.model), self._limit if dtype == "float32" else ROUNDED)
 
     def _logits(self, model: Any) -> Tensor | None:
         self.watch(model)

@@ -103,7 +103,7 @@ class SourceModel:
 
         Not `expanded`: weights that bitsandbytes stored stay quantised.
         """
-        self._require_unchanged()
+        self.require_unchanged()
         options |= {} if self._is_local else {"revision": self.fingerprint}
         if self.stored:
             options = {"device_map": {"": "cpu"}} | self.stored.expanding(self.path) | options
@@ -117,7 +117,7 @@ class SourceModel:
             quantised.expand(model, dtype if isinstance(dtype, torch.dtype) else torch.float32)
         if kept:
             _unmap(model)
-        self._require_unchanged()
+        self.require_unchanged()
         if missing := sorted(report["missing_keys"]):
             raise ArgumentError(
                 f"{self.path} lacks {len(missing)} of its architecture's weights, such as {missing[0]}, and training "
@@ -140,7 +140,7 @@ class SourceModel:
         options["_raise_exceptions_for_connection_errors"] = False
         return [Path(path) for name in PROCESSOR_FILES if (path := cached_file(self.path, name, **options))]
 
-    def _require_unchanged(self) -> None:
+    def require_unchanged(self) -> None:
         if self._is_local and self.fingerprint != folder_fingerprint(Path(self.path)):
             raise TrainingError(
                 f"The weights or the config in {self.path} changed while this run was using them, so they are not "
