@@ -54,6 +54,12 @@ class VerlSettings(Settings):
             raise ValueError("reward_type='math', reward_fn and rollout_fn are alternatives. Give one of them.")
         return {**arguments, "reward_fn": MATH_REWARD}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _verl_recomputes(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """As verl itself does: it serves large models, and can't split a sequence."""
+        return {"gradient_checkpointing": True, **arguments} if arguments.get("backend") == "verl" else arguments
+
     @model_validator(mode="after")
     def _verl_applies(self: Any) -> Any:
         if self.backend != "verl":

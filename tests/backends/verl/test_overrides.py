@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from transformers import Qwen2Config
 
 from tests.support.runs import small
 from training_hub.backends.verl.cluster import Cluster, start_ray
 from training_hub.backends.verl.overrides import Facts, applied, build_overrides
 from training_hub.backends.verl.parquet import write_parquet
-from training_hub.backends.verl.run import choose_cluster
+from training_hub.backends.verl.run import choose_cluster, tokens_that_fit
 from training_hub.data.prompts import Prompt
 from training_hub.errors import ArgumentError
 from training_hub.settings import verl
@@ -17,6 +18,8 @@ from training_hub.settings.art import ArtSettings
 from training_hub.settings.data import PromptDataSettings
 from training_hub.settings.grpo import LoraGrpoSettings
 from training_hub.settings.run import SavingSettings, TrackingSettings
+from training_hub.trainer.model import TrainableModel
+from training_hub.trainer.ranks import Ranks
 
 FACTS = Facts(Path("/out/verl"), steps=3, prompts_per_step=2, longest_prompt=10)
 # Applied by the code that every backend shares, or by the driver.
@@ -60,6 +63,8 @@ def settings(**changes):
 def test_every_argument_is_applied_or_refused():
     carried = {name for names in applied(settings(), FACTS) for name in names.split(" and ")}
     assert LoraGrpoSettings.model_fields.keys() - carried - OUTSIDE_VERL - REFUSED_OR_WARNED == BUILT_IN_ONLY.keys()
+    with pytest.raises(ArgumentError, match="CISPO"):
+        settings(loss_type="cispo")
     for name, value in BUILT_IN_ONLY.items():
         with pytest.raises(ArgumentError, match=f"{name}.* (can't be used|needs tools|on the built-in backend)"):
             settings(**{name: value})
@@ -87,6 +92,29 @@ def test_arguments_become_overrides_and_the_users_come_last():
 def test_an_override_that_would_fight_an_argument_or_do_nothing_is_refused(override, advice):
     with pytest.raises(ArgumentError, match=advice):
         build_overrides(settings(verl_overrides=override), FACTS)
+
+
+def test_by_default_activations_are_recomputed_and_a_micro_batch_fits_the_gpu(tmp_path):
+    sizes = {"hidden_size": 3584, "intermediate_size": 18944, "num_attention_heads": 28, "num_key_value_heads": 4}
+    Qwen2Config(vocab_size=152064, num_hidden_layers=28, **sizes).save_pretrained(tmp_path)  # 7B
+    model = TrainableModel(settings(model_path=str(tmp_path)), Ranks(), print)
+
+    def tokens(gib, gpus):
+        return tokens_that_fit(model, Cluster(None, 1, gpus, True, 0), gib * 2**30)
+
+    assert tokens(0, 8) < tokens(24, 4) < tokens(24, 8) < tokens(80, 8) <= 16384
+    # Weights, each block's input and two copies of the logits are the least that verl holds.
+    assert 7.6e9 * 4 / 4 + tokens(24, 4) * (28 * 3584 + 2 * 152064) * 4 < 24 * 2**30
+    facts = Facts(Path("/out"), 3, 2, longest_prompt=10, tokens_that_fit=999)
+    for changes, budget, recomputes in [
+        ({}, 999, "true"),
+        ({"max_tokens": 2000}, 2010, "true"),
+        ({"max_tokens_per_gpu": 5000, "gradient_checkpointing": False}, 5000, "false"),
+    ]:
+        assert set(build_overrides(settings(**changes), facts)) >= {
+            f"actor_rollout_ref.actor.ppo_max_token_len_per_gpu={budget}",
+            f"actor_rollout_ref.model.enable_gradient_checkpointing={recomputes}",
+        }
 
 
 def test_reward_type_picks_the_maths_reward():

@@ -45,25 +45,26 @@ def train_with_a_runaway_regex(folder):
         listening.update(each.laddr.ip for each in psutil.net_connections() if each.status == "LISTEN")
 
     model = save_servable(folder / "model")
-    arguments = small("lora_grpo", model, folder / "a=b,c", steps=2, data_path=QUESTIONS[:2], reward_fn=reward)
+    arguments = small("lora_grpo", model, folder / "a=b,c", steps=3, data_path=QUESTIONS[:2], reward_fn=reward)
     arguments |= {"group_size": 6, "reward_timeout": 3, "learning_rate": 0.01, "eval_data_path": QUESTIONS[2:4]}
-    result = training_hub.lora_grpo(**arguments, **PATIENT, beta=0.01, iteration_callback=look)
+    result = training_hub.lora_grpo(**arguments, **PATIENT, beta=0.01, warmup_ratio=0.5, iteration_callback=look)
     logits = result.model(**result.tokenizer("what is", return_tensors="pt")).logits
     return dict(result), bool(logits.isfinite().all()), ray_processes(), sorted(listening)
 
 
-def test_verl_finishes_two_steps_with_a_runaway_regex_and_the_result_loads(tmp_path):
+def test_verl_finishes_three_steps_with_a_runaway_regex_and_the_result_loads(tmp_path):
     result, loads, left_running, listening = isolated(train_with_a_runaway_regex, tmp_path)
 
-    assert (result["status"], result["steps"], result["backend"]) == ("success", 2, "verl")
+    assert (result["status"], result["steps"], result["backend"]) == ("success", 3, "verl")
     assert loads
     assert largest_difference(result["checkpoint_path"], tmp_path / "model") > 1e-3
     rows = read_jsonl(tmp_path / "a=b,c/training_metrics.jsonl")
-    assert [row["rollouts"] for row in rows] == [12, 12]
+    assert [row["rollouts"] for row in rows] == [12, 12, 12]
+    assert [row["learning_rate"] for row in rows] == [0.005, 0.01, 0.01]  # verl reports the next step's
     assert all(row["grad_norm"] > 0 and row["sampler_gap"] < 1e-4 for row in rows)
-    assert rows[1]["kl"] > 0
+    assert rows[1]["kl"] < 1e-9 < rows[2]["kl"]  # the warm-up starts at 0
     assert len(read_jsonl(tmp_path / "a=b,c/reward_failures.jsonl")) == sum(row["unscored"] for row in rows) > 0
-    assert [row["step"] for row in result["eval_history"]] == [0, 2]
+    assert [row["step"] for row in result["eval_history"]] == [0, 3]
     assert not left_running
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
 

@@ -14,7 +14,6 @@ from training_hub.settings.verl import SCHEDULES
 ACTOR, MODEL, ROLLOUT, REF = (f"actor_rollout_ref.{part}" for part in ("actor", "model", "rollout", "ref"))
 AGENT = "training_hub_tokens"
 AGGREGATIONS = {"grpo": "seq-mean-token-mean", "dapo": "token-mean", "dr_grpo": "seq-mean-token-sum-norm"}
-AMPLE_TOKENS = 16384
 NO_CLIPPING = 1e30
 
 # Settings of verl that a run here would not apply -> what to do instead.
@@ -55,6 +54,7 @@ class Facts:
     dropouts: list[str] = field(default_factory=list)
     has_flash_attention: bool = False
     cache_bytes: int | None = None
+    tokens_that_fit: int = 0
 
 
 def applied(settings: GrpoSettings, facts: Facts) -> dict[str, dict[str, Any]]:
@@ -62,6 +62,7 @@ def applied(settings: GrpoSettings, facts: Facts) -> dict[str, dict[str, Any]]:
     s, length = settings, facts.longest_prompt + settings.max_tokens
     rank, alpha = (s.lora_r, s.peft_options()["lora_alpha"]) if hasattr(s, "peft_options") else (0, 0)  # type: ignore[attr-defined]
     precision = {"param_dtype": "bf16" if facts.dtype == "bfloat16" else "fp32"}
+    budget = s.max_tokens_per_gpu or facts.tokens_that_fit
     return {
         "model_path": {f"{MODEL}.path": s.model_path},
         "trust_remote_code": {f"{MODEL}.trust_remote_code": s.trust_remote_code},
@@ -102,7 +103,7 @@ def applied(settings: GrpoSettings, facts: Facts) -> dict[str, dict[str, Any]]:
         },
         "gradient_checkpointing": {f"{MODEL}.enable_gradient_checkpointing": s.gradient_checkpointing},
         # verl can't split a sequence, so a micro-batch holds at least the longest.
-        "max_tokens_per_gpu": {f"{ACTOR}.ppo_max_token_len_per_gpu": max(s.max_tokens_per_gpu or AMPLE_TOKENS, length)},
+        "max_tokens_per_gpu": {f"{ACTOR}.ppo_max_token_len_per_gpu": max(budget, length)},
         "nproc_per_node": {"trainer.n_gpus_per_node": facts.gpus_per_node},
         "nnodes": {"trainer.nnodes": s.nnodes or 1},
         "gpu_memory_utilization": {f"{ROLLOUT}.gpu_memory_utilization": s.gpu_memory_utilization},

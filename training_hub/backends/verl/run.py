@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,15 @@ from training_hub.rl.vllm import cpu_cache_bytes, longest_sequence, sampling_dty
 from training_hub.settings.grpo import GrpoSettings
 from training_hub.supervisor.link import Link
 from training_hub.trainer.loop import Figures, train
+from training_hub.trainer.model import TrainableModel
 from training_hub.trainer.ranks import Ranks
 from training_hub.trainer.run import Run
 from training_hub.trainer.spec import RunSpec
 
 ON_CPU = "verl is running on a CPU, which serves to try a run out. The built-in backend is much faster there."
 ON_GPU = "backend='verl' has been tested on a CPU only. On GPUs, watch sampler_gap and the reward over the first steps."
+LOGIT_COPIES = 4
+"""verl keeps a whole micro-batch's logits: as they come, at the temperature, as logprobs, and their gradient."""
 
 
 def train_on_verl(spec: RunSpec[GrpoSettings], link: Link) -> dict[str, Any]:
@@ -110,7 +114,30 @@ def gather_facts(plan: GrpoPlan, cluster: Cluster) -> Facts:
         ],
         has_flash_attention=importlib.util.find_spec("flash_attn") is not None,
         cache_bytes=None if cluster.on_gpu else cpu_cache_bytes(plan, length),
+        tokens_that_fit=tokens_that_fit(model, cluster, worker_memory(cluster, plan.run.ranks)),
     )
+
+
+def worker_memory(cluster: Cluster, ranks: Ranks) -> int:
+    """A head without a GPU can't see its workers' memory. With none, a micro-batch is as small as it can be."""
+    if not cluster.on_gpu:
+        return ranks.device_memory() // cluster.gpus_per_node
+    return min((torch.cuda.get_device_properties(n).total_memory for n in range(torch.cuda.device_count())), default=0)
+
+
+def tokens_that_fit(model: TrainableModel, cluster: Cluster, memory: int) -> int:
+    """verl shards float32 weights, frozen ones too, and gathers the embeddings and the head whole."""
+    outline, gpus, size = model.source.outline, cluster.nodes * cluster.gpus_per_node, torch.float32.itemsize
+    table = outline.get_input_embeddings().weight
+    models = 2 if getattr(model.settings, "beta", 0) > 0 and not model.lora else 1
+    on_verl = replace(
+        model.footprint,
+        weights=models * outline.num_parameters() * size // gpus,
+        optimiser=model.footprint.optimiser // gpus,
+        copies=2 * table.numel() * size,
+        per_token=model.footprint.per_token + LOGIT_COPIES * len(table) * size,
+    )
+    return on_verl.tokens_that_fit(memory, "cuda" if cluster.on_gpu else "cpu")
 
 
 @contextmanager
