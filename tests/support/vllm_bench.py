@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.support.tiny import save_tiny
+from tests.support.tiny import VOCAB_SIZE, save_tiny, tiny_model, tiny_tokenizer
 
 # Several blocks of the prefix cache.
 PROMPT = [3 + (7 * n) % 300 for n in range(140)]
@@ -11,6 +11,19 @@ PROMPT = [3 + (7 * n) % 300 for n in range(140)]
 def save_servable(folder):
     """The CPU kernels of the `vllm` environment take heads of size 64 only."""
     return save_tiny(folder, head_dim=64, initializer_range=0.1)
+
+
+def save_with_tower(folder):
+    """An Idefics3, which vLLM can import without torchvision. Its text model is that of `save_servable`."""
+    from transformers import Idefics3Config, Idefics3ForConditionalGeneration
+
+    text = tiny_model(head_dim=64, initializer_range=0.1).config
+    sizes = {"hidden_size": 64, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 1}
+    tower = sizes | {"image_size": 8, "patch_size": 4}
+    config = Idefics3Config(text_config=text, vision_config=tower, image_token_id=VOCAB_SIZE - 1, pad_token_id=0)
+    Idefics3ForConditionalGeneration(config).save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return str(folder)
 
 
 class Bench:

@@ -5,10 +5,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.agents import Chatter, add
 from tests.support.isolated import isolated, needs
 from tests.support.runs import largest_difference, small, train_here
-from tests.support.tiny import read_jsonl
-from tests.support.vllm_bench import Bench, save_servable
+from tests.support.tiny import read_jsonl, save_tiny
+from tests.support.vllm_bench import Bench, save_servable, save_with_tower
 from training_hub.commands import demo
 
 pytestmark = [pytest.mark.slow, needs("vllm"), pytest.mark.timeout(1800)]
@@ -85,6 +86,44 @@ def test_two_processes_reach_the_weights_of_one(tmp_path):
 
     assert largest_difference(one, two) < 1e-5 < largest_difference(one, tmp_path / "model")
     assert not list(Path(tmp_path, "two").glob(".vllm_weights*"))
+
+
+def train_with_tools(folder):
+    """A random model never calls a tool, so it is taught one call first."""
+    from tests.data.templates import tokenizer_for
+    from training_hub.workers.schemas import tool_schema
+
+    tokenizer, start = tokenizer_for("qwen3"), folder / "start"
+    save_tiny(start, head_dim=64, vocab_size=len(tokenizer), max_position_embeddings=2048, initializer_range=0.1)
+    tokenizer.save_pretrained(start)
+    call = {"type": "function", "function": {"name": "add", "arguments": {"a": 2, "b": 3}}}
+    turns = [{"role": "assistant", "content": "", "tool_calls": [call]}, {"role": "tool", "content": "5"}]
+    turns += [{"role": "assistant", "content": "five"}]
+    chats = [[{"role": "user", "content": f"sum {number}"}, *turns] for number in range(0, 1000, 77)]
+    lesson = {"data_path": [{"messages": chat, "tools": [tool_schema(add, "add")]} for chat in chats]}
+    lesson |= {"effective_batch_size": 1, "learning_rate": 0.005}
+    taught = train_here("sft", start, folder / "taught", 250, **lesson)["checkpoint_path"]
+    task = {"tools": [add], "environment": Chatter, "reward_fn": None, "data_path": [{"question": "sum"}] * 2}
+    train_here("grpo", taught, folder / "out", 2, sampler="vllm", max_tokens=120, max_turns=4, eps=1e-4, **task)
+
+
+def test_episodes_with_a_tool_and_an_environment_are_scored_as_vllm_sampled_them(tmp_path):
+    isolated(train_with_tools, tmp_path)
+
+    rows, episodes = (read_jsonl(tmp_path / f"out/{name}.jsonl") for name in ("training_metrics", "completions"))
+    assert len(rows) == 2
+    assert all(row["turns"] > 2 and row["grad_norm"] > 0 and 0 < row["sampler_gap"] < 1e-4 for row in rows)
+    said = {(turn["role"], turn["content"][:3]) for episode in episodes for turn in episode["messages"]}
+    assert {("tool", "5"), ("user", "and")} <= said
+
+
+def train_an_adapter_beside_a_tower(folder):
+    train_here("lora_grpo", save_with_tower(folder / "model"), folder / "out", 2, sampler="vllm", learning_rate=0.02)
+
+
+def test_an_adapter_of_a_model_with_a_vision_tower_is_followed(tmp_path):
+    isolated(train_an_adapter_beside_a_tower, tmp_path)
+    assert [0 < row["sampler_gap"] < 1e-4 for row in read_jsonl(tmp_path / "out/training_metrics.jsonl")] == [True] * 2
 
 
 def train_on_the_demo_task(model, folder):

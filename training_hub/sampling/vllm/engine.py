@@ -64,6 +64,7 @@ class EngineOptions:
             "enable_sleep_mode": self.sleeps,
             "trust_remote_code": self.trust_remote_code,
             "skip_tokenizer_init": True,
+            "language_model_only": True,  # or a model with a tower would need its processor, and that a tokenizer
             "enable_prefix_caching": True,
             "logprobs_mode": "processed_logprobs",  # the raw ones ignore the temperature
             "generation_config": "vllm",  # or the model's own top_k and penalties would apply
