@@ -36,7 +36,7 @@ class VllmSettings(Settings):
     """The adapter rank for which vLLM reserves room. By default `lora_r`."""
 
     engine_start_timeout: Annotated[float, MAY_CHANGE] = Field(default=900, gt=0)
-    """Seconds that vLLM or verl may take to start, before `stall_timeout` begins to count."""
+    """Seconds that vLLM, verl or ART's Unsloth service may take to start, before `stall_timeout` begins to count."""
 
     @model_validator(mode="after")
     def _vllm_applies(self: Any) -> Any:
@@ -48,7 +48,7 @@ class VllmSettings(Settings):
         if self.given("vllm_mode") and (self.sampler != "vllm" or self.backend == "verl"):
             raise ValueError("vllm_mode needs sampler='vllm' on the built-in backend. Use that, or remove it.")
         if not self.samples_with_vllm:
-            if self.given("engine_start_timeout"):
+            if self.given("engine_start_timeout") and not self.may_use_unsloth:
                 raise ValueError("engine_start_timeout needs sampler='vllm' or backend='verl'. Add one, or remove it.")
             return self
         if self.vllm_mode == "in_process" and self.tensor_parallel_size > 1:

@@ -4,6 +4,7 @@ import asyncio
 import math
 import random
 import socket
+from functools import partial
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ import training_hub as th
 from tests.support.art import say
 from tests.support.runs import largest_difference, train_here
 from tests.support.tiny import read_jsonl, write_jsonl
-from training_hub.errors import ResumeError, RewardError, StallError
+from training_hub.errors import ResumeError, RewardError, StallError, TrainingError
 
 pytestmark = pytest.mark.usefixtures("art")
 
@@ -63,6 +64,14 @@ def test_the_gradient_is_that_of_the_sampled_tokens_alone(tiny_llama, tmp_path):
     assert row["sampler_gap"] < 1e-4
     assert (row["turns_mean"], row["mean_reward"]) == (2, mean)
     assert row["rollout/length"] == sum(trajectory.metrics["length"] for trajectory in played) / 4
+
+
+def test_the_gap_stops_a_run_unless_a_rollout_chose_its_own_temperature(tiny_llama, tmp_path):
+    cold = partial(two_turns, temperature=0.1)
+    play(tiny_llama, tmp_path / "warned", cold, steps=1)
+    assert metrics(tmp_path / "warned")[0]["sampler_gap"] > 0.01
+    with pytest.raises(TrainingError, match=r"at step 1 .* the limit is 0\.01"):
+        play(tiny_llama, tmp_path / "limited", cold, steps=1, max_sampler_gap=0.01)
 
 
 def test_a_resumed_run_draws_the_same_samples_in_any_order(tiny_llama, tmp_path):

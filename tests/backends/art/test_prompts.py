@@ -1,6 +1,7 @@
 """A data file and a reward. The built-in backend is the oracle."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -8,7 +9,7 @@ from tests.support.peer_calls import run_peer_call
 from tests.support.runs import largest_difference, train_here
 from tests.support.tiny import read_jsonl, save_tiny
 from training_hub import TrainingHubCallback
-from training_hub.errors import ResumeError
+from training_hub.errors import ResumeError, TrainingError
 
 pytestmark = pytest.mark.usefixtures("art")
 
@@ -49,6 +50,19 @@ def test_it_trains_as_the_builtin_backend_does(tiny_llama, tmp_path, call, setti
             assert row[name] == expected[name] or row[name] == pytest.approx(expected[name], rel=1e-4, abs=1e-6), name
     assert largest_difference(*(result["checkpoint_path"] for result in results)) < 1e-5
     assert largest_difference(tiny_llama, results[1]["checkpoint_path"]) > 1e-4
+
+
+def test_a_sampler_that_reports_other_logprobs_stops_the_run(tiny_llama, tmp_path, monkeypatch):
+    from training_hub.backends.art import run
+
+    as_choice = run.as_choice
+
+    def shifted(prompt, completion, text):
+        return as_choice(prompt, replace(completion, logprobs=[value - 0.05 for value in completion.logprobs]), text)
+
+    monkeypatch.setattr(run, "as_choice", shifted)
+    with pytest.raises(TrainingError, match=r"at step 1 their logprobs differ by 0\.05"):
+        train_here("grpo", tiny_llama, tmp_path, backend="art")
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tiny_llama, tmp_path):

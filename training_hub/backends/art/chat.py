@@ -86,6 +86,8 @@ class Chat:
         self._step = 0
         self.remarks: set[str] = set()
         """What the user should be warned of."""
+        self.other_temperature = False
+        """A rollout has asked for one, so `sampler_gap` no longer measures the sampler."""
 
     def round(self, step: int, decoding: Decoding) -> AbstractContextManager[None]:
         """Requests are served inside this, with `decoding` as their default."""
@@ -131,6 +133,7 @@ class Chat:
         limits += [self._window - length] if self._window else []
         temperature = usual.temperature if request.temperature is None else request.temperature
         if temperature not in (usual.temperature, settings.temperature):
+            self.other_temperature = True
             self.remarks.add(
                 f"A rollout asks for another temperature than the loss's, temperature={settings.temperature:g}. "
                 "Importance weights correct for that only in part: give the run the same one."

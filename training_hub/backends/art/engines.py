@@ -14,6 +14,7 @@ from training_hub.backends.art.chat import Chat
 from training_hub.backends.art.service import Service, ServiceBackend
 from training_hub.backends.art.store import Store
 from training_hub.errors import TrainingError
+from training_hub.rl.loss import require_small_gap
 from training_hub.rl.plan import GrpoPlan
 from training_hub.sampling.base import Sampler
 from training_hub.trainer.run import State
@@ -88,7 +89,7 @@ class BuiltinEngine(Engine):
         super().__init__(plan, store)
         service = self._service = Service(plan, store)
         self.sampler, self.state, self.chat = service.sampler, service.learner, service.chat
-        self.backend = ServiceBackend(service, str(store.root), plan.settings.rollout_fn is not None)
+        self.backend = ServiceBackend(service, str(store.root))
 
     def start(self) -> None:
         self._register(self._service.server.port, self._service.server.key)
@@ -100,4 +101,6 @@ class BuiltinEngine(Engine):
             return self._service.learner.update([])
         options = {"learning_rate": settings.learning_rate, "scale_rewards": settings.scales_rewards}
         result = self.run(self.backend.train(self.model, groups, **options))
+        if settings.max_sampler_gap or not self._service.chat.other_temperature:
+            require_small_gap(result.metrics, settings, self.plan.run.step + 1, exact=self._service.exact)
         return {name: value for name, value in result.metrics.items() if "/" not in name}  # without ART's own counts

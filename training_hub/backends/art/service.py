@@ -15,7 +15,7 @@ from training_hub.backends.art.store import Store
 from training_hub.backends.art.turns import turns_of
 from training_hub.models.logprobs import Example
 from training_hub.rl.grpo import builtin_sampler
-from training_hub.rl.loss import Episode, Policy, group_advantages
+from training_hub.rl.loss import Episode, Policy, group_advantages, is_float32
 from training_hub.rl.plan import GrpoPlan
 from training_hub.trainer.loop import Learner
 
@@ -27,7 +27,10 @@ class Service:
     def __init__(self, plan: GrpoPlan, store: Store) -> None:
         self._run, self._store = plan.run, store
         plan.load_model()
-        self.learner = Learner(plan, Policy(plan.model, plan.settings).loss_of)
+        self.exact = is_float32(plan.model)
+        # A rollout's request may choose its temperature, and the loss must correct for that.
+        policy = Policy(plan.model, plan.settings, on_policy=self.exact and not plan.settings.rollout_fn)
+        self.learner = Learner(plan, policy.loss_of)
         self.sampler = builtin_sampler(plan)
         self.chat = Chat(Batcher(self.sampler), plan.tokenizer, plan.settings, plan.model.source.hard_limit)
         self.server = ChatServer(self.chat)
@@ -47,10 +50,9 @@ class Service:
 class ServiceBackend(LocalBackend):
     """ART's backend, given our service in the place of Unsloth's."""
 
-    def __init__(self, service: Service, path: str, reports_logprobs: bool) -> None:
-        """`reports_logprobs`: a request may choose its temperature, so the loss must know what was sampled from."""
+    def __init__(self, service: Service, path: str) -> None:
         super().__init__(in_process=True, path=path)
-        self._service, self._reports_logprobs = service, reports_logprobs
+        self._service = service
 
     async def _get_service(self, model: Any) -> Service:
         return self._service
@@ -60,9 +62,7 @@ class ServiceBackend(LocalBackend):
 
     def _get_packed_tensors(self, model: Any, groups: list[Any], *, scale_rewards: bool, **_: Any) -> Any:
         episodes = [
-            Episode(
-                Example.of(prompt, completion.ids), advantage, completion.logprobs if self._reports_logprobs else None
-            )
+            Episode(Example.of(prompt, completion.ids), advantage, completion.logprobs)
             for group in groups
             for trajectory, advantage in zip(
                 group, group_advantages([each.reward for each in group], scale=scale_rewards), strict=True

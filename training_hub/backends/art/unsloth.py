@@ -2,8 +2,11 @@
 
 import asyncio
 import importlib.util
+import os
 import secrets
+import shutil
 import socket
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +14,9 @@ from typing import Any
 
 import torch
 from art.local.backend import LocalBackend
+from art.utils.output_dirs import get_model_dir
+from art.vllm_runtime import get_vllm_runtime_cache_root
+from mp_actors import move_to_child_process
 from peft import set_peft_model_state_dict
 from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file
@@ -19,10 +25,12 @@ from training_hub.backends.art.engines import Engine
 from training_hub.backends.art.server import LOOPBACK
 from training_hub.backends.art.store import Store
 from training_hub.backends.art.turns import TOKEN
-from training_hub.errors import ArgumentError
+from training_hub.errors import ArgumentError, TrainingError
 from training_hub.models import export
 from training_hub.models.lora import add_adapter
+from training_hub.rl.loss import require_small_gap
 from training_hub.rl.plan import GrpoPlan
+from training_hub.rl.vllm import starting
 from training_hub.sampling.base import Completion, Decoding, Request
 from training_hub.settings.grpo import CONTROLS, GrpoSettings, LoraGrpoSettings
 from training_hub.settings.vllm import LORA_RANKS
@@ -30,8 +38,13 @@ from training_hub.trainer.optimizer import load_state, save_state
 
 # ART has a loss of its own, makes an update for each sequence, and fixes the weight decay at 0.1.
 UNAPPLIED = ("loss_type", "use_dr_grpo", "num_passes", "weight_decay", "max_tokens_per_gpu", "bf16")
-VLLM_OPTIONS = ("gpu_memory_utilization", "tensor_parallel_size", "enforce_eager", "max_lora_rank")
-FIGURES = {"loss": "loss/train", "grad_norm": "loss/grad_norm", "kl": "loss/kl_policy_ref"}
+VLLM_OPTIONS = ("tensor_parallel_size", "enforce_eager", "max_lora_rank")
+FIGURES = {
+    "loss": "loss/train",
+    "grad_norm": "loss/grad_norm",
+    "kl": "loss/kl_policy_ref",
+    "sampler_gap": "sampler_gap",
+}
 
 
 def wants_unsloth(settings: GrpoSettings) -> bool:
@@ -48,7 +61,26 @@ def wants_unsloth(settings: GrpoSettings) -> bool:
     unapplied = settings.given(*UNAPPLIED, *(["max_prompt_length"] if settings.rollout_fn else []))
     if unapplied := unapplied + settings.changed(*CONTROLS):
         raise ArgumentError(f"ART's Unsloth service can't apply {', '.join(unapplied)}. Use art_service='builtin'.")
+    require_uv()
     return True
+
+
+def require_uv() -> None:
+    """ART installs a vLLM of its own at its first start, with the `uv` on the path."""
+    scripts = sysconfig.get_path("scripts")
+    if not shutil.which("uv") and shutil.which("uv", path=scripts):  # the environment was not activated
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), scripts])
+    has_runtime = os.environ.get("ART_VLLM_RUNTIME_BIN") or any(get_vllm_runtime_cache_root().glob("*/install.json"))
+    if not (has_runtime or shutil.which("uv")):
+        raise ArgumentError(
+            "ART's Unsloth service needs uv, to download its own vLLM at the first start. Run: pip install uv. "
+            "Or use art_service='builtin'."
+        )
+
+
+def temperature_of(settings: GrpoSettings) -> float:
+    """Rollouts talk to vLLM directly, and those written for ART ask for 1."""
+    return 1.0 if settings.rollout_fn and not settings.given("temperature") else settings.temperature
 
 
 def internal_config(plan: GrpoPlan) -> dict[str, Any]:
@@ -56,7 +88,9 @@ def internal_config(plan: GrpoPlan) -> dict[str, Any]:
     assert lora is not None
     engine = {
         "max_lora_rank": next((rank for rank in LORA_RANKS if rank >= lora.r), lora.r),
-        "override_generation_config": {"temperature": settings.temperature, "max_new_tokens": settings.max_tokens},
+        "override_generation_config": {"temperature": temperature_of(settings), "max_new_tokens": settings.max_tokens},
+        "logprobs_mode": "processed_logprobs",  # the raw ones ignore the temperature
+        "gpu_memory_utilization": settings.gpu_memory_utilization,  # vLLM's own default leaves the trainer no room
         "trust_remote_code": settings.trust_remote_code,
         "seed": settings.seed,
     }
@@ -80,6 +114,25 @@ def internal_config(plan: GrpoPlan) -> dict[str, Any]:
     return {name: value for name, value in config.items() if value is not None}
 
 
+class UnslothBackend(LocalBackend):
+    def __init__(self, path: str, temperature: float) -> None:
+        super().__init__(path=path)
+        self._temperature = temperature
+
+    async def _get_service(self, model: Any) -> Any:
+        if model.name not in self._services:
+            from art.dev.get_model_config import get_model_config
+
+            from training_hub.backends.art.unsloth_service import TemperedService
+
+            folder = get_model_dir(model=model, art_path=self._path)
+            config = get_model_config(model.base_model, folder, model._internal_config)
+            service = TemperedService(model.name, model.base_model, config, folder, temperature=self._temperature)
+            os.environ["IMPORT_UNSLOTH"] = "1"  # the service's process must import it before transformers
+            self._services[model.name] = move_to_child_process(service, process_name="model-service")
+        return self._services[model.name]
+
+
 class UnslothEngine(Engine):
     """The model here is the adapter alone, on a base without weights. It is what checkpoints and exports read."""
 
@@ -93,7 +146,7 @@ class UnslothEngine(Engine):
                 layer.lora_B.to_empty(device="cpu")
                 layer.reset_lora_parameters("default", init_lora_weights=True)
         self.sampler = self.state = self
-        self.backend = LocalBackend(path=str(store.root))
+        self.backend = UnslothBackend(str(store.root), temperature_of(plan.settings))
 
     def load(self, checkpoint: Path) -> None:
         load_state(checkpoint, self.plan.model.module, SimpleNamespace(state={}), self.plan.run.ranks)
@@ -112,7 +165,8 @@ class UnslothEngine(Engine):
         plan.tokenizer.save_pretrained(self.store.checkpoint(step))
         with socket.create_server((LOOPBACK, 0)) as probe:
             port = probe.getsockname()[1]
-        self._register(port, secrets.token_hex(32), internal_config(plan))
+        with starting(plan.run.link, "ART's vLLM, which it downloads once", plan.settings.engine_start_timeout):
+            self._register(port, secrets.token_hex(32), internal_config(plan))
 
     def sample(self, requests: Sequence[Request], decoding: Decoding) -> list[list[Completion]]:
         slots = asyncio.Semaphore(self.plan.settings.concurrency)
@@ -146,6 +200,11 @@ class UnslothEngine(Engine):
         weights = load_file(self.store.checkpoint(result.step) / "adapter_model.safetensors")
         set_peft_model_state_dict(self.plan.model.module, weights)
         reported = {ours: result.metrics[theirs] for ours, theirs in FIGURES.items() if theirs in result.metrics}
+        try:
+            require_small_gap(reported, settings, run.step + 1, exact=False)
+        except TrainingError as error:
+            hint = f" Or rollout_fn asks for another temperature than the run's, {temperature_of(settings):g}."
+            raise TrainingError(f"{error}{hint if settings.rollout_fn else ''}") from None
         return {"loss": 0.0, "grad_norm": 0.0, "learning_rate": rate} | reported  # ART skips a step of equal rewards
 
 
