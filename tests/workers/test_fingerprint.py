@@ -188,6 +188,24 @@ def test_a_helper_imported_in_the_body_counts_and_is_not_run(tmp_path, monkeypat
     assert seen[0].warnings == ()
 
 
+def test_a_large_package_is_followed_only_so_far_and_each_file_is_read_once(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "vast").mkdir()
+    for number in range(30):
+        (tmp_path / f"vast/part{number}.py").write_text(f"from . import part{number + 1}\n#{'x' * 200_000}")
+    (tmp_path / "own_rule.py").write_text("LIMIT = 1")
+    body = "    import vast.part0, own_rule\n"
+    reward = load(f"def helper():\n{body}def reward(solution_str):\n{body}    helper()")
+    read, read_bytes = [], Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path.stem) or read_bytes(path))
+
+    first = identify(reward, "it")
+    assert sorted(read) == ["own_rule", *(f"part{number}" for number in range(6))]
+    assert "the package `vast`, which is too large" in first.warnings[0]
+    (tmp_path / "vast/part1.py").write_text("")
+    assert identify(reward, "it").fingerprint != first.fingerprint
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [

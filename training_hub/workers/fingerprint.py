@@ -7,7 +7,7 @@ import dis
 import hashlib
 import importlib.util
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import BuiltinMethodType, CodeType, FunctionType, MappingProxyType, ModuleType
@@ -31,6 +31,8 @@ READY_VERSIONS = {
 # Objects of these modules decide no score; and those of the next differ in every process.
 PLUMBING = {"_abc", "_thread", "asyncio", "logging", "threading", "types", "typing", "weakref"}
 PROCESS_STATE = {"itertools", "os", "random"}
+# Of one package, nearest modules first. A library that is installed from its checkout would take minutes.
+MOST_SOURCE_BYTES = 2**20
 OUT_OF_SIGHT = {
     **dict.fromkeys(("open", "read_text", "read_bytes", "read_csv"), "files that it reads"),
     **dict.fromkeys(("environ", "getenv"), "environment variables that it reads"),
@@ -62,6 +64,7 @@ class _Describer(Describer):
     def __init__(self) -> None:
         super().__init__()
         self.unseen: set[str] = set()
+        self._files: dict[Path, tuple[Digest, list[str]]] = {}
 
     def describe(self, value: Any) -> str:
         if (text := super().describe(value)) == "deep":
@@ -127,24 +130,37 @@ class _Describer(Describer):
     def _sources(self, names: list[str]) -> list[Digest]:
         """The user's modules among these, and all that they import. None is run: it may load a judge model."""
         digests: dict[Path, Digest] = {}
-        names = list(names)
-        for name in names:  # grows
+        sizes: Counter[str] = Counter()
+        waiting, met = deque(names), set(names)
+        while waiting:
+            name = waiting.popleft()
             top = name.partition(".")[0]
             if top in sys.stdlib_module_names or top == "training_hub":
+                continue
+            if sizes[top] > MOST_SOURCE_BYTES:
+                self.unseen.add(f"the package `{top}`, which is too large to follow to its end")
                 continue
             try:
                 for path, package in _files_of(name):
                     if path not in digests and (top == (self.home or "").partition(".")[0] or _is_users(path)):
-                        source = path.read_bytes()
-                        if path.suffix == ".py":
-                            tree = ast.parse(source)
-                            source = ast.dump(tree).encode()
-                            names += _imports_in_tree(tree, package)
-                            self._note(getattr(node, "id", getattr(node, "attr", "")) for node in ast.walk(tree))
-                        digests[path] = Digest(hashlib.sha256(source).hexdigest())
+                        digests[path], imported = self._read(path, package)
+                        sizes[top] += path.stat().st_size
+                        waiting += [each for each in imported if each not in met]
+                        met.update(imported)
             except (ImportError, OSError, SyntaxError, ValueError):
                 self.unseen.add(f"the module `{top}`, whose source can't be read")
         return sorted(digests.values())
+
+    def _read(self, path: Path, package: str) -> tuple[Digest, list[str]]:
+        """A file's digest, and what it imports."""
+        if path not in self._files:
+            source, imported = path.read_bytes(), []
+            if path.suffix == ".py":
+                tree = ast.parse(source)
+                source, imported = ast.dump(tree).encode(), list(_imports_in_tree(tree, package))
+                self._note(getattr(node, "id", getattr(node, "attr", "")) for node in ast.walk(tree))
+            self._files[path] = Digest(hashlib.sha256(source).hexdigest()), imported
+        return self._files[path]
 
 
 def _content(value: Any, library: str) -> Any:
