@@ -14,7 +14,7 @@ from tests.support.oracles import assert_close, logprobs_alone
 from tests.support.runs import largest_difference, small, train_here, weights
 from tests.support.tiny import read_jsonl, save_tiny
 from training_hub import dispatch
-from training_hub.errors import ArgumentError, ResumeError, RewardError, TrainingHubError
+from training_hub.errors import ArgumentError, DataError, ResumeError, RewardError, TrainingHubError
 from training_hub.models.logprobs import Example
 from training_hub.rl import episodes, grpo
 from training_hub.runs.report import write_report
@@ -131,6 +131,24 @@ def test_a_fault_costs_its_own_episode_and_can_be_replayed(play, tmp_path):
     assert [outcome.failure.kind for _, outcome in replay(crashes)] == ["crash", "crash"]
 
 
+def test_each_row_plays_the_environment_that_it_names(play, model, tmp_path):
+    def counter():
+        return Counter()
+
+    rows = [{"question": "go", "environment": name, "start": 7} for name in ("count", "chat")]
+    choice = {"environment": {"count": counter, "chat": Chatter}, "tools": [add], "prompt_batch_size": 2}
+    script = [call("bump"), "a", "b", "c"]
+    row, _, seen = play(*[script] * 4, data_path=rows, group_size=2, **choice)
+
+    counted, chatted = sorted((TOKENIZER.decode(turns[-1]) for turns in seen[::2]), key=lambda ids: "from 7" not in ids)
+    assert '{"name": "strike"' in counted and "<tool_response>\n8\n" in counted
+    assert '{"name": "strike"' not in chatted and "no tool 'bump'" in chatted and "user\nand " in chatted
+    assert '{"name": "add"' in counted and '{"name": "add"' in chatted
+    assert (row["unscored"], row["tool_errors"], row["reward/environment/replies"]) == (0, 0.5, 3)
+    with pytest.raises(DataError, match="must be one of: count, chat"):
+        train_here("grpo", model, tmp_path / "other", data_path=[{"question": "go", "environment": "chess"}], **choice)
+
+
 def test_others_play_on_while_a_tool_is_slow(play, tmp_path, monkeypatch):
     monkeypatch.setattr(episodes, "PATIENCE_S", 0.05)
     path = str(tmp_path / "made by a later turn of another episode")
@@ -221,7 +239,9 @@ def untyped(x):
         ({"tools": [add, add]}, "Two tools are named `add`"),
         ({"tools": [untyped]}, "`x` of the tool `untyped` has no type"),
         ({"tools": [Counter]}, "Give a class as `environment`"),
-        ({"environment": lambda: Counter()}, "functools.partial"),
+        ({"environment": Counter()}, "an instance of its own"),
+        ({"environment": lambda: Counter}, "return an instance"),
+        ({"environment": {}}, "A dict maps"),
         ({"environment": functools.partial(Counter), "reward_fn": None}, "Nothing scores"),
         ({"reward_fn": lambda completions, environments: 0}, "takes `environments`"),
         ({"environment_factory": Counter}, "Did you mean 'environment'"),

@@ -23,7 +23,7 @@ from training_hub.data.reader import Reader
 from training_hub.data.renderer import Renderer
 from training_hub.data.report import Report
 from training_hub.data.rows import BrokenRow, Remark, Row, UselessRow
-from training_hub.data.tools import drop_foreign_arguments, read_tools
+from training_hub.data.tools import ToolsByEnvironment, drop_foreign_arguments, read_tools
 from training_hub.settings.data import DataSettings, PromptDataSettings
 
 logger = logging.getLogger("training_hub")
@@ -171,7 +171,8 @@ def prepare_prompts(
                 if tools is not None:
                     if prompts[0].tools:
                         notes.add("the row's own tools have no code, so the model is shown only those of the call")
-                    prompts = [replace(prompt, tools=tools or None) for prompt in prompts]
+                    offered = tools.of_row(prompts[0].columns) if isinstance(tools, ToolsByEnvironment) else tools
+                    prompts = [replace(prompt, tools=offered or None) for prompt in prompts]
                 fitting = _encode(prompts, renderer, settings.max_prompt_length, notes)
                 if may_be_empty:
                     notes.discard("a user message is empty")
@@ -201,7 +202,8 @@ def prepare_prompts(
             on_progress()
         return fingerprint.hexdigest(), renderer.stop_token_ids()
 
-    key = (as_tool_calls,) if tools is None else (as_tool_calls, json.dumps(tools), may_be_empty)
+    described = json.dumps(tools.by_name if isinstance(tools, ToolsByEnvironment) else tools)
+    key = (as_tool_calls,) if tools is None else (as_tool_calls, described, may_be_empty)
     data = PromptData(*cached(settings, PromptDataSettings, renderer, tokenise, on_progress, notice, *key))
     if refuse_loss:
         data.report.refuse_if_mostly_lost(settings.max_dropped_share)

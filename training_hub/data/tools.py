@@ -1,7 +1,7 @@
 """Tools' schemas and the ids of their calls, as datasets give them and as templates want them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from training_hub.data.messages import Message, as_structure
@@ -18,6 +18,20 @@ JSON_TYPES = {
     **dict.fromkeys(("list", "tuple", "set", "array"), "array"),
     **dict.fromkeys(("dict", "object"), "object"),
 }
+
+
+class ToolsByEnvironment(list[Tool]):
+    """All the tools of several environments. A row is shown only those of the one that it names."""
+
+    def __init__(self, by_name: Mapping[str, list[Tool]]) -> None:
+        super().__init__({tool["function"]["name"]: tool for tools in by_name.values() for tool in tools}.values())
+        self.by_name = by_name
+
+    def of_row(self, fields: Mapping[str, Any]) -> list[Tool]:
+        name = fields.get("environment")
+        if not isinstance(name, str) or name not in self.by_name:
+            raise BrokenRow(f"its `environment` is {preview(name)}, and must be one of: {', '.join(self.by_name)}")
+        return self.by_name[name]
 
 
 def read_tools(value: Any) -> list[Tool] | None:

@@ -14,8 +14,9 @@ class EpisodeSettings(Settings):
     """Functions that the model may call, plain or async, with type hints; or their names, as `file.py:name`."""
 
     environment: Annotated[Any, MAY_CHANGE] = None
-    """A class, or its name, made once per episode. `reset(**row)` may return text for the prompt, `respond(text)` the
-    next user turn, and `get_reward()` the score. Its other public methods are tools."""
+    """A class, or a function that returns an instance, called once per episode; its name; or a dict of those, among
+    which a row's `environment` chooses. `reset(**row)` may return text for the prompt, `respond(text)` the next user
+    turn, and `get_reward()` the score. The other public methods are tools."""
 
     max_turns: int = Field(default=8, ge=1)
     """The most replies of the model in an episode."""

@@ -29,16 +29,17 @@ class Snapshot:
 
 class Host:
     def __init__(
-        self, tools: Mapping[str, Callable[..., Any]], factory: Callable[[], Any] | None, longest_result: int
+        self, tools: Mapping[str, Callable[..., Any]], factories: Mapping[Any, Callable[[], Any]], longest_result: int
     ) -> None:
-        self._tools, self._factory, self._longest = tools, factory, longest_result
+        """`factories` by the row's `environment`, or one for all rows under None."""
+        self._tools, self._factories, self._longest = tools, factories, longest_result
         self._environment: Any = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def __call__(self, *steps: Step, replaying: bool = False) -> Any:
         """One step at a time in a run; a replay has all those of the episode."""
         for name, *arguments in steps:
-            if name != "reset" and self._factory and self._environment is None:
+            if name != "reset" and self._factories and self._environment is None:
                 raise RuntimeError("The environment's process ended between two calls, and its state was lost.")
             result = getattr(self, name)(*arguments)
         return None if replaying else result
@@ -47,8 +48,9 @@ class Host:
         """A group shares its random start, or its rewards could not be compared."""
         _seed(group_seed)
         text = None
-        if self._factory:
-            self._environment = self._factory()
+        if self._factories:
+            row = dict(row)
+            self._environment = self._factories[None if None in self._factories else row.pop("environment")]()
             if reset := getattr(self._environment, "reset", None):
                 takes = inspect.signature(reset).parameters
                 takes_all = any(each.kind is each.VAR_KEYWORD for each in takes.values())
@@ -58,6 +60,8 @@ class Host:
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> tuple[str, bool]:
         """The result for the model, and whether it is an error."""
+        if name not in self._tools and not hasattr(type(self._environment), name):  # it is another environment's
+            return f"Error: there is no tool {name!r}.", True
         tool = self._tools[name] if name in self._tools else getattr(self._environment, name)
         try:
             return self._cut(self._settled(tool(**arguments))), False
@@ -67,7 +71,7 @@ class Host:
             return self._cut(f"Error: {type(error).__name__}: {error}"), True
 
     def respond(self, text: str) -> str | None:
-        turn = self._settled(self._environment.respond(text))
+        turn = self._settled(self._environment.respond(text)) if hasattr(self._environment, "respond") else None
         return None if turn is None else self._cut(turn)
 
     def finish(self, snapshot: bool) -> tuple[Outcome, bytes | None]:

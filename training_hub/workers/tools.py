@@ -3,12 +3,14 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from training_hub.data.tools import ToolsByEnvironment
 from training_hub.errors import ArgumentError
 from training_hub.workers.calls import Call, Failure, Reply
 from training_hub.workers.failures import FailureLog
@@ -21,6 +23,8 @@ from training_hub.workers.schemas import tool_schema
 from training_hub.workers.transport import Named, PackedFunction, resolve
 
 NOT_TOOLS = ("reset", "get_reward", "respond")
+TRIAL_S = 300.0
+"""For a function to make its first environment."""
 
 
 @dataclass(frozen=True)
@@ -49,32 +53,91 @@ def pack_tools(tools: Any, environment: Any, longest_result: int) -> Toolbox:
                 f"tools takes functions, not {function!r:.80}. Give a class as `environment`, and a schema with no "
                 "code as the rows' `tools` column."
             )
-    factory = resolve(environment, "tool") if isinstance(environment, str) else environment
-    kind = factory.func if isinstance(factory, functools.partial) else factory
-    if factory is not None and not isinstance(kind, type):
-        raise ArgumentError(
-            f"environment takes a class, of which each episode gets an instance, not {factory!r:.80}. To pass it "
-            "arguments, use functools.partial(TheClass, ...)."
-        )
+    given = _by_name(environment)
+    factories = {key: resolve(each, "tool") if isinstance(each, str) else each for key, each in given.items()}
+    sent = {key: _sent(given[key], factory) for key, factory in factories.items()}
+    shapes = {key: _shape_made_by(factory, sent[key]) for key, factory in factories.items()}
     schemas = [tool_schema(function, name_of(function)) for function in functions]
-    for name, method in inspect.getmembers(kind, inspect.isfunction) if kind else ():
-        if name not in NOT_TOOLS and not name.startswith("_"):
-            is_static = isinstance(inspect.getattr_static(kind, name), staticmethod)
-            schemas.append(tool_schema(method, name, is_method=not is_static))
-    by_name = {name_of(function): _sent(given, function) for given, function in zip(listed, functions, strict=True)}
-    name = kind.__name__ if kind else "tools"
-    toolbox = Toolbox(
+    shown = {key: [*schemas, *shape.schemas] for key, shape in shapes.items()} or {None: schemas}
+    for together in shown.values():
+        names = [schema["function"]["name"] for schema in together]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ArgumentError(f"Two tools are named `{twice[0]}`, so the model could not choose. Rename one.")
+    is_single = None in shown
+    name = "tools" if not shapes else shapes[None].name if is_single else "environment"
+    by_name = {name_of(function): _sent(tool, function) for tool, function in zip(listed, functions, strict=True)}
+    code = [functions, factories.get(None), shown[None]] if is_single else [functions, factories, shown]
+    return Toolbox(
         name,
-        schemas,
-        has_environment=kind is not None,
-        responds=hasattr(kind, "respond"),
-        has_reward=hasattr(kind, "get_reward"),
-        packed=PackedFunction.pack(Host(by_name, _sent(environment, factory), longest_result), name, "tool"),
-        identity=identify([functions, factory, schemas], "the tools and the environment"),
+        shown[None] if is_single else ToolsByEnvironment(shown),
+        has_environment=bool(shapes),
+        responds=any(shape.responds for shape in shapes.values()),
+        has_reward=any(shape.has_reward for shape in shapes.values()),
+        packed=PackedFunction.pack(Host(by_name, sent, longest_result), name, "tool"),
+        identity=identify(code, "the tools and the environment"),
     )
-    if twice := [name for name in toolbox.tool_names if toolbox.tool_names.count(name) > 1]:
-        raise ArgumentError(f"Two tools are named `{twice[0]}`, so the model could not choose. Rename one.")
-    return toolbox
+
+
+def _by_name(environment: Any) -> dict[Any, Any]:
+    """A single environment has the name None."""
+    if not isinstance(environment, Mapping):
+        return {} if environment is None else {None: environment}
+    if not environment or not all(isinstance(name, str) for name in environment):
+        raise ArgumentError(
+            f"environment={environment!r:.80} won't do. A dict maps each text of the rows' `environment` column to a "
+            "class or a function."
+        )
+    return dict(environment)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What an environment's class offers."""
+
+    name: str
+    schemas: list[dict[str, Any]]
+    responds: bool
+    has_reward: bool
+
+    @classmethod
+    def of(cls, kind: type) -> Self:
+        schemas = [
+            tool_schema(method, name, is_method=not isinstance(inspect.getattr_static(kind, name), staticmethod))
+            for name, method in inspect.getmembers(kind, inspect.isfunction)
+            if name not in NOT_TOOLS and not name.startswith("_")
+        ]
+        return cls(kind.__name__, schemas, hasattr(kind, "respond"), hasattr(kind, "get_reward"))
+
+
+def _shape_made_by(factory: Any, sent: Any) -> Shape:
+    """Only calling a function shows what it makes. That is the user's code, so a worker does it."""
+    kind = factory.func if isinstance(factory, functools.partial) else factory
+    if isinstance(kind, type):
+        return Shape.of(kind)
+    if not callable(factory):
+        raise ArgumentError(
+            f"environment takes a class, a function that returns an instance, or a dict of those, not {factory!r:.80}. "
+            "Each episode needs an instance of its own."
+        )
+    packed = PackedFunction.pack(functools.partial(_make_one, sent), "environment", "tool")
+    scheduler = Scheduler(packed, Limits(TRIAL_S, TRIAL_S, workers=1), "tool")
+
+    async def try_out() -> Reply:
+        await load(scheduler, "environment")
+        return await scheduler.submit(Call(raw=True))
+
+    with closing(LoopThread([scheduler])) as thread:
+        reply = thread.run(try_out())
+    if reply.failure:
+        raise ArgumentError(f"Calling the environment's function, with no arguments, failed. {reply.failure.message}")
+    return reply.result
+
+
+def _make_one(factory: Callable[[], Any]) -> Shape:
+    made = factory()
+    if type(made).__module__ == "builtins":  # None, a class, a coroutine
+        raise TypeError(f"It returned {made!r:.80}. Have it return an instance of the environment's class.")
+    return Shape.of(type(made))
 
 
 def _sent(given: Any, found: Any) -> Any:
