@@ -113,3 +113,6 @@ def test_red_hats_arguments_for_memory_and_checkpoints():
     assert (settings.save_total_limit, settings.checkpoint_at_epoch) == (1, False)
     assert [text.split()[0] for text in said] == ["osft_memory_efficient_init", "keep_last_checkpoint_only"]
     assert parse_call("osft", given | {"keep_last_checkpoint_only": False}, said.append).save_total_limit == 2
+    best = {"save_best_val_loss": True, "val_loss_improvement_threshold": 0.01, "validation_split": 0.1}
+    assert parse_call("osft", given | best, said.append).keep_best
+    assert said[-1].startswith("val_loss_improvement_threshold has no effect")

@@ -12,6 +12,7 @@ ALIASES = {
     "min_samples_per_checkpoint": "save_samples",
     "n_gpus": "nproc_per_node",
     "random_seed": "seed",
+    "save_best_val_loss": "keep_best",
     "validation_data_path": "eval_data_path",
     "validation_frequency": "eval_steps",
 }
@@ -36,6 +37,7 @@ HINTS = {
     "sample_packing": "rows are packed wherever that is exact, and batch sizes count rows",
     "tf32": "use bf16",
     "use_liger": "the loss is computed in chunks already",
+    "val_loss_improvement_threshold": "it saves writes there, and keep_best exports only once, the very best step",
 }
 
 # Name -> (the values that ask for what happens anyway, what to do instead of the others).
@@ -49,7 +51,6 @@ REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
     "finetune_language_layers": ((True,), "Only language models are trained."),
     "finetune_vision_layers": ((False,), "Only language models are trained."),
     "loftq_config": ((), "LoftQ changes the base weights, so the adapter would not load on the plain model."),
-    "save_best_val_loss": ((False,), "Export with checkpoint_at_epoch or save_samples, and choose by eval_history."),
     "save_final_checkpoint": ((True,), "A run always ends with an export."),
     "save_model": ((True,), "A run always ends with an export; merge=False keeps it to the adapter."),
     "training_mode": (("epoch", "step"), "Set the length with num_epochs or max_steps."),
