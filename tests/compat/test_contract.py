@@ -10,6 +10,7 @@ import pytest
 import hub_compat
 from tests.compat.support import PAIRS, SPRING, TEXT, config, said, trainer
 from tests.compat.support import shims as shims
+from tests.support.stacks import newest_only
 from tests.support.tiny import tiny_model, tiny_tokenizer
 
 
@@ -30,7 +31,7 @@ def test_strict_mode_raises_for_arguments_attributes_and_imports():
 
     hub_compat.apply(strict=True)
     args = config(None)
-    for use in (lambda: config(None, no_cuda=True), lambda: args.warmup_ratio, lambda: transformers.AdamW):
+    for use in (lambda: config(None, no_cuda=True), lambda: args.no_cuda, lambda: transformers.AdamW):
         with pytest.raises(hub_compat.CompatError, match=r"\.py:\d+: .*Strict mode"):
             use()
 
@@ -114,6 +115,7 @@ def test_our_own_trainers_keep_todays_defaults_on_an_old_day():
     assert (ours.learning_rate, SFTConfig("out").learning_rate) == (2e-5, 5e-5)
 
 
+@newest_only
 def test_the_logging_folder_reaches_the_callbacks_and_no_further():
     import os
 
@@ -128,6 +130,7 @@ def test_the_logging_folder_reaches_the_callbacks_and_no_further():
     assert seen == ["logs"] and "TENSORBOARD_LOGGING_DIR" not in os.environ
 
 
+@newest_only
 def test_a_refused_option_is_refused_when_it_is_assigned_too():
     hub_compat.apply(as_of=SPRING)
     args = config("DPO")

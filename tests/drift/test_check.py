@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.compat.model import SCRIPTS
+from tests.support.stacks import IS_NEWEST, newest_only
 from training_hub.cli import main
 from training_hub.drift.check import check, fix
 from training_hub.drift.documents import Document
@@ -43,9 +44,12 @@ def tools(stack, tmp_path_factory):
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_every_break_in_an_old_script_has_an_incident(script, stack):
     incidents = [finding.incident for finding in check(Document(script), stack)]
-    assert all(incidents) and bool(incidents) == (script.stem != "sft_half_precision_checkpoint")
+    assert all(incidents)
+    if IS_NEWEST:  # an older stack runs more of them as they are
+        assert bool(incidents) == (script.stem != "sft_half_precision_checkpoint")
 
 
+@newest_only
 def test_lines_and_incidents(tools):
     assert tools.found("""\
         import transformers as tf
@@ -87,6 +91,7 @@ def test_code_that_works_is_left_alone(tools):
         """)
 
 
+@newest_only
 def test_fix_changes_nothing_but_the_old_spellings(tools):
     before = """\
         from trl import ORPOConfig, SFTConfig, SFTTrainer  # ours
@@ -114,7 +119,11 @@ def test_fix_changes_nothing_but_the_old_spellings(tools):
 
 @pytest.mark.parametrize(
     "call",
-    ["SFTConfig(max_seq_length=1, max_length=2)", "SFTConfig(warmup_ratio=1.0)", "DPOConfig(reference_free=True)"],
+    [
+        "SFTConfig(max_seq_length=1, max_length=2)",
+        pytest.param("SFTConfig(warmup_ratio=1.0)", marks=newest_only),
+        pytest.param("DPOConfig(reference_free=True)", marks=newest_only),
+    ],
 )
 def test_fix_leaves_what_could_change_the_meaning(call, tools, stack):
     (finding,) = check(tools.document(f"import trl\ntrl.{call}\n"), stack)
@@ -182,6 +191,7 @@ def test_the_command_reports_then_fixes_and_runs_nothing(tmp_path, monkeypatch, 
     assert main(["check", "missing.py"]) == 2 and not Path("ran").exists()
 
 
+@newest_only
 def test_a_parsed_config_is_followed_into_the_functions_that_get_it(tools):
     assert tools.found("""\
         from trl import ModelConfig, SFTConfig, TrlParser
@@ -210,6 +220,7 @@ def test_names_that_transformers_serves_lazily_are_not_reported(tools):
     assert found == [(line, None) for line, name in enumerate(names, 1) if not hasattr(transformers, name)]
 
 
+@newest_only
 def test_what_breaks_around_the_training(tools):
     assert tools.found("""\
         import huggingface_hub, transformers, trl

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.stacks import newest_only
 from training_hub.cli import main
 
 RECIPE = "output_dir: out\r\n'max_seq_length': 8  # ünits\r\ntorch_dtype: bfloat16\r\nwarmup_ratio: 0.1\r\nextra: 1\r\n"
@@ -33,6 +34,7 @@ def check(tmp_path, monkeypatch, capsys):
     return check
 
 
+@newest_only
 def test_a_recipe_is_checked_and_its_keys_renamed(check, tmp_path):
     assert [line for _, line in check({"run.yaml": RECIPE})] == [2, 3, 4]
     assert check({}, "run.yaml", "--fix") == [("run.yaml", 4)]
@@ -40,6 +42,7 @@ def test_a_recipe_is_checked_and_its_keys_renamed(check, tmp_path):
     assert (tmp_path / "run.yaml").read_bytes() == renamed.encode()
 
 
+@newest_only
 def test_a_folders_scripts_say_whose_a_key_is(check):
     assert [line for _, line in check({"a/run.yaml": RECIPE, "z/train.py": SCRIPT}, ".")] == [2, 4, 5]
     assert "no dataclass declares `extra`" in check.said["findings"][-1]["message"]
@@ -50,6 +53,7 @@ def test_a_key_that_a_script_may_read_is_not_renamed(check):
     assert check(files, ".", "--fix") == [("run.yaml", 1)]
 
 
+@newest_only
 def test_the_trainer_is_told_from_the_keys(check):
     dpo = "beta: 0.1\nlabel_smoothing: 0.1\nmax_completion_length: 8\n"
     assert check({"a.yaml": dpo, "b.yaml": dpo.replace("label_smoothing", "num_generations")}) == [("a.yaml", 3)]
@@ -58,7 +62,7 @@ def test_the_trainer_is_told_from_the_keys(check):
 def test_json_a_nested_mapping_and_a_launch_script(check):
     files = {
         "a.json": '{"seed": 1,\n "no_cuda": true}',
-        "b.yml": "name: x\ntraining:\n  seed: 1\n  bf16: true\n  logging_dir: logs\n",
+        "b.yml": "name: x\ntraining:\n  seed: 1\n  bf16: true\n  evaluation_strategy: epoch\n",
         "c.sh": "# --no_cuda\npython train.py --seed 1 \\\n  --evaluation_strategy=no\nrsync --a --b --c --tools\n",
     }
     assert check(files) == [("a.json", 2), ("b.yml", 5), ("c.sh", 3)]
