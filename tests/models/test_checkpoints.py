@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 from tests.incidents.common.test_remote_code import SOURCE
 from tests.support.families import save_family
 from tests.support.runs import train_here, weights
-from tests.support.saved import edit_json
+from tests.support.saved import edit_json, save_mxfp4
 from tests.support.sweep import assert_same, logits
 from tests.support.tiny import VOCAB_SIZE, chat, save_tiny, tiny_model, tiny_tokenizer
 from training_hub import TrainingHubError
@@ -245,14 +245,7 @@ def test_an_fp8_base_is_expanded(tmp_path):
 
 
 def test_an_mxfp4_base_is_expanded(tmp_path):
-    start = Path(save_family(tmp_path / "start", "gpt_oss", intermediate_size=32))
-    stored = {name: value.clone() for name, value in weights(start).items()}
-    for name in [name for name in stored if name.endswith(("gate_up_proj", "down_proj"))]:
-        experts, inputs, outputs = stored.pop(name).shape
-        stored[f"{name}_blocks"] = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
-        stored[f"{name}_scales"] = torch.full((experts, outputs, inputs // 32), 122, dtype=torch.uint8)
-    save_file(stored, start / "model.safetensors")
-    edit_json(start / "config.json", quantization_config={"quant_method": "mxfp4"})
+    start = save_mxfp4(tmp_path / "start")
     result = train_here("lora_sft", start, tmp_path / "run", learning_rate=1e-2)
     base = SourceModel(str(start)).load(torch.float32)
     assert (logits(base) - logits(result.model)).abs().max() > 0.02
