@@ -43,6 +43,7 @@ BUILT_IN_ONLY = {
     "entropy_coef": 0.1,
     "importance_sampling_level": "sequence",
     "mask_truncated_completions": True,
+    "fp16": True,
     "load_in_4bit": True,
     "load_in_8bit": True,
     "modules_to_save": ["lm_head"],

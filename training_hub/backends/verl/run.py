@@ -132,8 +132,9 @@ def tokens_that_fit(model: TrainableModel, cluster: Cluster, memory: int) -> int
     models = 2 if getattr(model.settings, "beta", 0) > 0 and not model.lora else 1
     on_verl = replace(
         model.footprint,
-        weights=models * outline.num_parameters() * size // gpus,
+        weights=models * model.footprint.parameters * size // gpus,
         optimiser=model.footprint.optimiser // gpus,
+        between_steps=0,  # its vLLM sleeps during the update
         copies=2 * table.numel() * size,
         per_token=model.footprint.per_token + LOGIT_COPIES * len(table) * size,
     )
