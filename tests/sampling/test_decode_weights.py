@@ -79,6 +79,8 @@ def test_float32_weights_are_cast_once_but_not_where_the_model_turns_autocast_of
     with torch.autocast("cpu", torch.bfloat16):
         expected = model(IDS).logits
         with decode_weights(model, 2**30) as taken:
-            assert taken and model(IDS).logits.equal(expected)
+            logits = model(IDS).logits
+            assert taken and logits.dtype == torch.float32
+            assert_close(logits, expected, 2**-8)
             with torch.autocast("cpu", enabled=False):
                 assert model(IDS).logits.equal(lively_model("llama")(IDS).logits)

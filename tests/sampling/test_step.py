@@ -15,10 +15,9 @@ from torch.overrides import TorchFunctionMode
 from tests.support.families import tiny_family
 from tests.support.oracles import lively_model, logprobs_alone
 from training_hub.models.batching import Budget
-from training_hub.models.logprobs import Example
+from training_hub.models.logprobs import Example, float32_product
 from training_hub.sampling.base import Decoding, Draws, Request
 from training_hub.sampling.builtin import BuiltinSampler
-from training_hub.sampling.kv_cache import _scores
 from training_hub.sampling.step import SELDOM, Pace
 from training_hub.trainer.model import _report_progress
 
@@ -111,7 +110,8 @@ def test_a_recording_that_fails_or_differs_gives_way_to_the_eager_step(record, r
     assert reason in warning
 
 
-def test_a_gpu_multiplies_16_bit_keys_into_float32_scores():
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_gpu_multiplies_16_bit_values_into_float32(batch):
     with FakeTensorMode():
-        queries, keys = (torch.empty(2, *shape, dtype=torch.bfloat16, device="cuda") for shape in ((3, 8), (8, 5)))
-        assert _scores(queries, keys).dtype == torch.float32
+        left, right = (torch.empty(*batch, *shape, dtype=torch.bfloat16, device="cuda") for shape in ((3, 8), (8, 5)))
+        assert float32_product(left, right).dtype == torch.float32

@@ -26,10 +26,21 @@ def _chunks(tokens: int, vocabulary: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, tokens, size))
 
 
+def float32_product(left: Tensor, right: Tensor) -> Tensor:
+    """Of matrices or batches of them, not rounded back to 16 bits: in bfloat16, a logit of 20 has steps of 0.125."""
+    multiply: Any = torch.bmm if left.ndim == 3 else torch.mm
+    if left.dtype == torch.float32 and not torch.is_autocast_enabled(left.device.type):
+        return multiply(left, right)
+    with torch.autocast(left.device.type, enabled=False):
+        if left.is_cuda:
+            return multiply(left, right, out_dtype=torch.float32)
+        return multiply(left.float(), right.float())
+
+
 def _logprobs_and_slope(hidden: Tensor, weight: Tensor, targets: Tensor, scale: float) -> tuple[Tensor, Tensor]:
     """The targets' logprobs [n], and their derivative by the scaled logits [n, vocabulary], in one buffer."""
-    logits = ((hidden * scale).to(weight.dtype) @ weight.T).float()
-    logits -= logits.amax(-1, keepdim=True)
+    logits = float32_product(hidden.to(weight.dtype), weight.T)
+    logits.sub_(logits.amax(-1, keepdim=True)).mul_(scale)
     chosen = logits.gather(-1, targets[:, None])
     total = logits.exp_().sum(-1, keepdim=True)
     slope = logits.div_(-total).scatter_add_(-1, targets[:, None], torch.ones_like(total))

@@ -9,6 +9,8 @@ import torch
 from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 
+from training_hub.models.architectures import head_of
+from training_hub.models.logprobs import float32_product
 from training_hub.sampling.products import PACKED, PLAIN, PRODUCTS, Product
 
 
@@ -22,6 +24,17 @@ class _DecodeLinear(nn.Module):
 def _under_autocast(product: Product, usual: nn.Module, inputs: Tensor) -> Tensor:
     """A model may turn autocast off for a layer, such as its router."""
     return product(inputs) if torch.is_autocast_enabled(inputs.device.type) else usual(inputs)
+
+
+def _logits_in_float32(weight: Tensor, bias: Tensor | None) -> Product:
+    """As the loss takes them."""
+    dtype, columns = weight.dtype, weight.T if weight.is_cuda else weight.T.float()
+
+    def product(inputs: Tensor) -> Tensor:
+        logits = float32_product(inputs.flatten(0, -2).to(dtype), columns).unflatten(0, inputs.shape[:-1])
+        return logits if bias is None else logits + bias
+
+    return product
 
 
 def compute_dtype(model: Any) -> torch.dtype:
@@ -63,21 +76,24 @@ def decode_weights(model: Any, room: int, product: str = PLAIN) -> Iterator[int]
     Merging in place and undoing it would round the base weights a little more each step.
     """
     dtype, taken, usual = compute_dtype(model), 0, list(_layers(model))
+    head = set()
     if dtype != torch.float32:
+        head = set(head_of(model).modules())
         largest = max((layer.weight.numel() for _, _, layer in usual if _can_merge(layer)), default=0)
         uniforms = torch.rand(largest, device=model.device, generator=torch.Generator(model.device).manual_seed(0))
     try:
         for parent, name, layer in usual:
             merges = _can_merge(layer)
             casts = layer.weight.dtype != dtype
+            make = _logits_in_float32 if layer in head else PRODUCTS[product]
             size = layer.weight.numel() * dtype.itemsize if merges or casts or product == PACKED else 0
-            if (product == PLAIN and not size) or taken + size > room:
+            if (make is PRODUCTS[PLAIN] and not size) or taken + size > room:
                 continue
             weight = _merged(layer) if merges else layer.weight.detach()
             if merges and dtype != torch.float32:
                 weight = round_without_bias(weight.contiguous(), dtype, uniforms[: weight.numel()])
             bias = None if layer.bias is None else layer.bias.detach().to(dtype)
-            quick = PRODUCTS[product](weight.to(dtype), bias)
+            quick = make(weight.to(dtype), bias)
             setattr(parent, name, _DecodeLinear(partial(_under_autocast, quick, layer) if casts else quick, layer))
             taken += size
         yield taken

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from training_hub.models.logprobs import float32_product
 from training_hub.models.prefix_tree import Tree, tree_mask
 from training_hub.models.windows import Window, layer_windows
 
@@ -254,8 +255,9 @@ class NextTokens:
         rows, heads, _, dim = key.shape
         repeats, groups, longest = query.shape[1] // heads, prompt_keys.shape[0], prompt_keys.shape[2]
         queries = query.reshape(rows * heads, repeats, dim)  # the query heads of one kv head act as its tokens
-        on_prompt = _scores(queries.index_select(0, seated).view(groups, -1, dim), prompt_keys)
-        parts = [on_prompt.view(-1, repeats, longest).index_select(0, unseated), _scores(queries, own_keys)]
+        # In float32, as the fused kernels of training keep them. With biased keys, scores reach thousands.
+        on_prompt = float32_product(queries.index_select(0, seated).view(groups, -1, dim), prompt_keys)
+        parts = [on_prompt.view(-1, repeats, longest).index_select(0, unseated), float32_product(queries, own_keys)]
         scores = torch.cat(parts, dim=-1).view(rows, heads, repeats, -1)
         scores = torch.add(self._masks[layer.window], scores, alpha=layer.scale)
         if layer.sinks is not None:
@@ -277,16 +279,6 @@ def _seats(owners: Sequence[int], prompts: int, heads: int, device: torch.device
     seated = torch.zeros(prompts * heads * max(taken), dtype=torch.long)  # an empty seat repeats the first row
     seated[places.flatten()] = torch.arange(places.numel())
     return seated.to(device), places.flatten().to(device)
-
-
-def _scores(queries: Tensor, keys: Tensor) -> Tensor:
-    """In float32, as the fused kernels of training keep them. With biased keys they reach thousands."""
-    if queries.dtype == torch.float32:
-        return torch.bmm(queries, keys)
-    with torch.autocast(queries.device.type, enabled=False):
-        if queries.is_cuda:
-            return torch.bmm(queries, keys, out_dtype=torch.float32)
-        return torch.bmm(queries.float(), keys.float())
 
 
 def _attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
