@@ -51,7 +51,7 @@ wheel: $(INSTALLED)
 # Slower checks. Run one when you touch its subject.
 
 installed: $(INSTALLED)
-	$(BIN)/pytest -m slow tests/test_installed.py
+	$(BIN)/pytest -m slow tests/test_installed.py tests/test_bare_machine.py
 
 models: $(INSTALLED)
 	$(BIN)/pytest -m slow tests/models/test_families.py tests/models/test_blockwise.py
