@@ -53,6 +53,16 @@ def test_grpo_is_the_larger_of_sampling_and_the_update(estimate):
             estimate(method, **changes)
 
 
+def test_the_manual_shards_70b_as_estimated(estimate, tmp_path, pytestconfig):
+    shape = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80, "num_attention_heads": 64}
+    LlamaConfig(**EIGHT_BILLION | shape).save_pretrained(tmp_path)
+    sizes = {"num_gpus": 32, "max_tokens_per_gpu": 4096, "gradient_checkpointing": True}
+    _, expected, high = estimate("sft", model_path=tmp_path, **sizes)
+    assert 16 * 70.5e9 / 32 < expected < high < 80 * GIB
+    row = f"| 70B | sft | 32 | 4096 | True | {expected / GIB:.0f} GiB |"
+    assert row in (pytestconfig.rootpath / "docs/scaling.md").read_text()
+
+
 def test_a_run_that_cannot_fit_says_so_before_it_loads(tmp_path):
     LlamaConfig(hidden_size=2**17, intermediate_size=2**19, num_hidden_layers=2).save_pretrained(tmp_path)
     tiny_tokenizer().save_pretrained(tmp_path)

@@ -1,10 +1,13 @@
+import traceback
+
 import pytest
 import torch
 
 from tests.support.devices import scarce_memory
 from tests.support.runs import largest_difference, train_here
 from training_hub.errors import TrainingError
-from training_hub.supervisor.failures import is_out_of_memory
+from training_hub.sampling.base import Draws
+from training_hub.supervisor.failures import is_out_of_memory, raised_error
 
 
 @pytest.mark.parametrize(
@@ -26,6 +29,18 @@ def test_where_halving_cannot_help_it_says_what_does(tiny_llama, tmp_path, monke
     monkeypatch.setattr(torch.optim.AdamW, "step", lambda _: torch.empty(2**50))
     with pytest.raises(TrainingError, match=r"optimiser's state ran out of memory.*LoRA"):
         train_here("sft", tiny_llama, tmp_path)
+
+
+def test_sampling_has_advice_of_its_own(tiny_llama, tmp_path, monkeypatch):
+    def draw(*_):
+        raise torch.OutOfMemoryError("out of memory")
+
+    monkeypatch.setattr(Draws, "draw", draw)
+    monkeypatch.setattr("training_hub.supervisor.failures.known_incidents", lambda _: "")
+    with pytest.raises(torch.OutOfMemoryError) as caught:
+        train_here("grpo", tiny_llama, tmp_path)
+    report = {"classes": [], "message": "", "traceback": "".join(traceback.format_exception(caught.value))}
+    assert "lower prompt_batch_size" in str(raised_error(report, "rank 0", "", name_it=False))
 
 
 def test_other_errors_are_not_taken_for_it():

@@ -19,6 +19,10 @@ OUTPUT_LINES = 40
 LOWER_MEMORY = (
     "Lower max_tokens_per_gpu; if that is not enough, shorten the sequences, use LoRA or take a smaller model."
 )
+LOWER_SAMPLING = (
+    "Sampling counts on having the device to itself. Move other models off it, such as a reward's judge, or lower "
+    "prompt_batch_size, group_size or max_tokens; with vLLM, lower gpu_memory_utilization."
+)
 
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError\b|out of memory|can't allocate memory|Cannot allocate memory|bad_alloc|_ALLOC_FAILED"
@@ -96,7 +100,10 @@ def _resource_advice(traceback: str, who: str) -> str | None:
             f"The disk is full: {who} could not write. Free some space, or choose another ckpt_output_dir, "
             "and call again; the run resumes from its last complete checkpoint."
         )
-    return f"{_sentence(who)} ran out of memory. {LOWER_MEMORY}" if _OUT_OF_MEMORY.search(errors) else None
+    if not _OUT_OF_MEMORY.search(errors):
+        return None
+    samples = "training_hub/sampling/" in traceback
+    return f"{_sentence(who)} ran out of memory. {LOWER_SAMPLING if samples else LOWER_MEMORY}"
 
 
 def describe_exit(code: int, *, kernel_killed: bool) -> str:
