@@ -148,10 +148,11 @@ def resume(bench: Bench) -> Iterator[Row]:
 
 
 def speed(bench: Bench) -> Iterator[Row]:
-    os.environ[BF16] = "1" if bench.bf16 else ""
+    os.environ[BF16] = "1" if bench.on_gpu and bench.bf16 else ""  # most CPUs only emulate it
     work, folder = ALL_WORK["wide"], bench.folder()
-    cells = Cells((random_model if bench.on_gpu else save_tiny)(folder / "model"), folder, warm_up=1)
+    cells = Cells((random_model if bench.on_gpu else save_tiny)(folder / "model"), folder, warm_up=int(bench.on_gpu))
     title = f"{work.title}, {'1.2B weights' if bench.on_gpu else 'a tiny model'}"
+    title += "" if os.environ[BF16] else ", in float32"
     ours = cells.measure("ours", "wide", "", work.steps)
     yield Row(title, f"a step takes {ours}; {ours.median('sampling_time_s') / ours.median():.0%} is sampling")
     if absent := missing(("trl", "datasets")):

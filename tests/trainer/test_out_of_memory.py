@@ -4,10 +4,14 @@ import pytest
 import torch
 
 from tests.support.devices import scarce_memory
-from tests.support.runs import largest_difference, train_here
+from tests.support.runs import largest_difference, next_token_loss, train_here
 from training_hub.errors import TrainingError
 from training_hub.sampling.base import Draws
+from training_hub.settings.sft import SftSettings
 from training_hub.supervisor.failures import is_out_of_memory, raised_error
+from training_hub.trainer.gradients import Gradients
+from training_hub.trainer.model import TrainableModel
+from training_hub.trainer.ranks import Ranks
 
 
 @pytest.mark.parametrize(
@@ -29,6 +33,31 @@ def test_where_halving_cannot_help_it_says_what_does(tiny_llama, tmp_path, monke
     monkeypatch.setattr(torch.optim.AdamW, "step", lambda _: torch.empty(2**50))
     with pytest.raises(TrainingError, match=r"optimiser's state ran out of memory.*LoRA"):
         train_here("sft", tiny_llama, tmp_path)
+
+
+def test_a_sharded_step_is_not_done_again(tiny_llama, tmp_path):
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        model = TrainableModel(SftSettings(model_path=tiny_llama, ckpt_output_dir="-", data_path=[]), Ranks(), print)
+        model.sharded = True  # one rank is enough to go through FSDP2
+        model.load(lambda: None, resuming=False)
+        loss = next_token_loss(model.module).of([{"input_ids": [5] * 9, "labels": [5] * 9}])
+        with scarce_memory(8), pytest.raises(TrainingError, match="Call again with max_tokens_per_gpu=2048"):
+            Gradients(model, print).accumulate(loss, seed=0, scale=1)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_autocast_keeps_no_copy_of_a_checkpointed_block(tiny_llama, tmp_path):
+    cached = set()
+
+    def note(*_):
+        if torch.is_grad_enabled():
+            cached.add(torch.is_autocast_cache_enabled())
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        train_here("sft", tiny_llama, tmp_path, 1, bf16=True, gradient_checkpointing=True)
+    assert cached == {False}
 
 
 def test_sampling_has_advice_of_its_own(tiny_llama, tmp_path, monkeypatch):
