@@ -18,7 +18,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 def with_requirements(names):
     found, waiting = {}, list(names)
     while waiting:
-        if (each := distribution(waiting.pop())).name not in found:
+        # Some releases of transformers bring pydantic, and others don't.
+        if (each := distribution(waiting.pop())).name not in (*found, "pydantic"):
             found[each.name] = each
             needs = map(Requirement, each.requires or ())
             waiting += [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]

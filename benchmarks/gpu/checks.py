@@ -81,6 +81,12 @@ class Bench:
             shared |= {"data_path": [{"input_ids": ids, "labels": ids} for ids in rows], "effective_batch_size": 2}
         return shared | changes
 
+    def free_memory(self) -> None:
+        gc.collect()
+        if self.on_gpu:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
@@ -102,10 +108,7 @@ def device(bench: Bench) -> Iterator[Row]:
 
 
 def one_call(call: str, bench: Bench) -> Iterator[Row]:
-    gc.collect()
-    if bench.on_gpu:
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
+    bench.free_memory()
     result, rows = bench.train(call, 3)
     moved, work = distance(result["checkpoint_path"], bench.model), bench.work
     if "grpo" in call:
@@ -149,6 +152,7 @@ def resume(bench: Bench) -> Iterator[Row]:
 
 def speed(bench: Bench) -> Iterator[Row]:
     os.environ[BF16] = "1" if bench.on_gpu and bench.bf16 else ""  # most CPUs only emulate it
+    bench.free_memory()
     work, folder = ALL_WORK["wide"], bench.folder()
     cells = Cells((random_model if bench.on_gpu else save_tiny)(folder / "model"), folder, warm_up=int(bench.on_gpu))
     title = f"{work.title}, {'1.2B weights' if bench.on_gpu else 'a tiny model'}"
