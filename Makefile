@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs site incidents integration art examples wheel installed
-.PHONY: models replies prove oldest old-scripts engines test-gpu bench quality faults
+.PHONY: models replies prove oldest old-scripts engines serving test-gpu bench quality faults
 
 demo: $(INSTALLED)
 	$(BIN)/training-hub demo
@@ -36,6 +36,7 @@ incidents: $(INSTALLED)
 
 integration: $(INSTALLED)
 	$(BIN)/pytest -m slow tests/supervisor
+	$(BIN)/pytest -m slow tests/evaluation tests/test_export.py tests/runs/test_best.py tests/trainer/test_from_an_adapter.py
 	$(BIN)/python -m benchmarks.kills --kills 6
 
 art: $(INSTALLED)
@@ -73,11 +74,16 @@ engines: $(INSTALLED)
 	$(BIN)/nox -s vllm -- -m slow tests/sampling/vllm
 	$(BIN)/nox -s verl -- -m slow tests/backends/verl
 
+serving: $(INSTALLED)
+	$(BIN)/nox -s vllm -- -m slow tests/test_serving.py::test_vllm
+	$(BIN)/pytest -m slow tests/test_serving.py::test_llama_cpp
+
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(BENCH)
+	$(BIN)/python -m benchmarks.evaluate
 
 quality: $(INSTALLED)
 	$(BIN)/python -m benchmarks.quality

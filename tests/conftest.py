@@ -42,3 +42,12 @@ def private_cache(tmp_path_factory):
 def tiny_llama(tmp_path_factory):
     """The folder of a random two-layer Llama with a ChatML tokenizer."""
     return save_tiny(tmp_path_factory.mktemp("tiny-llama"))
+
+
+@pytest.fixture
+def unsupervised(monkeypatch):
+    """`evaluate` and `export` run in the test's own process."""
+    from tests.support.runs import supervise_here
+
+    for module in ("dispatch", "evaluation.call"):
+        monkeypatch.setattr(f"training_hub.{module}.supervise", supervise_here)

@@ -42,6 +42,14 @@ def test_a_step_of_a_longer_example(name, tmp_path):
     assert [row["eval_unscored"] for row in read_jsonl(tmp_path / "run/eval_metrics.jsonl")] == [0, 0]
 
 
+def test_sft_then_grpo(model, tmp_path):
+    command = [sys.executable, EXAMPLES / "sft_then_grpo.py", model, "run", "4"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert Path(done.stdout.split("Model: ")[1].strip(), "model.safetensors").exists()
+    assert len(read_jsonl(tmp_path / "run/test/baseline_completions.jsonl")) == 64
+
+
 def test_notebook(model, tmp_path, monkeypatch):
     import nbclient
     import nbformat

@@ -9,7 +9,7 @@ from training_hub.settings import peer
 from training_hub.settings.calls import CALLS
 
 NAMES = """
-    sft lora_sft osft grpo lora_grpo TrainingResult TrainingHubError estimate plot_loss guard
+    sft lora_sft osft grpo lora_grpo TrainingResult TrainingHubError estimate evaluate export plot_loss guard
     binary_reward tool_call_reward TrainingHubCallback TrainingHubContext TrainingHubControl
     Algorithm Backend AlgorithmRegistry create_algorithm
     SFTAlgorithm OSFTAlgorithm LoRASFTAlgorithm GRPOAlgorithm LoRAGRPOAlgorithm

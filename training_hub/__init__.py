@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from training_hub.moved import LEFT_OUT, MovedModules
 
 if TYPE_CHECKING:
-    from training_hub.api import grpo, lora_grpo, lora_sft, osft, sft
+    from training_hub.api import evaluate, export, grpo, lora_grpo, lora_sft, osft, sft
     from training_hub.callbacks import TrainingHubCallback, TrainingHubContext, TrainingHubControl
     from training_hub.errors import TrainingHubError
     from training_hub.estimation import (
@@ -43,7 +43,7 @@ sys.meta_path.append(MovedModules())
 
 # Loaded on first use: every reward worker and every command imports this package, and most need none of these.
 _HOMES = {
-    "api": ("grpo", "lora_grpo", "lora_sft", "osft", "sft"),
+    "api": ("evaluate", "export", "grpo", "lora_grpo", "lora_sft", "osft", "sft"),
     "errors": ("TrainingHubError",),
     "estimation": (
         "BasicEstimator",
@@ -103,6 +103,8 @@ __all__ = [
     "binary_reward",
     "create_algorithm",
     "estimate",
+    "evaluate",
+    "export",
     "grpo",
     "guard",
     "lora_grpo",

@@ -1,17 +1,23 @@
-"""The five training calls. Their keywords are declared in `training_hub.settings`; None means the default."""
+"""The five training calls, `evaluate` and `export`. Their keywords are declared in `training_hub.settings`."""
 
 import inspect
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from training_hub.dispatch import run_export
+from training_hub.evaluation.call import run_evaluation
 from training_hub.plugins import create_algorithm
 from training_hub.runs.result import TrainingResult
+from training_hub.settings.base import Settings
 from training_hub.settings.calls import CALLS
+from training_hub.settings.evaluate import EvaluateSettings
+from training_hub.settings.export import ExportSettings
 from training_hub.settings.reference import default_text, meaning
 
 Where = str | os.PathLike[str] | None
-Call = TypeVar("Call", bound=Callable[..., TrainingResult])
+Call = TypeVar("Call", bound=Callable[..., Any])
+SETTINGS: dict[str, type[Settings]] = {**CALLS, "evaluate": EvaluateSettings, "export": ExportSettings}
 
 
 def _train(call: str, arguments: dict[str, Any]) -> TrainingResult:
@@ -20,7 +26,7 @@ def _train(call: str, arguments: dict[str, Any]) -> TrainingResult:
 
 def _documented(call: Call) -> Call:
     """Show the settings class's fields in `help()` and in notebooks' completion."""
-    fields = CALLS[call.__name__].model_fields
+    fields = SETTINGS[call.__name__].model_fields
     signature = inspect.signature(call)
     *positional, rest = signature.parameters.values()
     keywords = [
@@ -92,3 +98,15 @@ def lora_grpo(
     """`grpo` on a LoRA adapter. The result has the merged model and `adapter_path`."""
     kwargs.update(model_path=model_path, ckpt_output_dir=ckpt_output_dir, data_path=data_path)
     return _train("lora_grpo", kwargs)
+
+
+@_documented
+def evaluate(model_path: Where = None, data_path: Any = None, **kwargs: Any) -> dict[str, Any]:
+    """Score a model by `reward_fn`, or with no reward by its loss. With `baseline`, compare it with another."""
+    return run_evaluation(dict(kwargs, model_path=model_path, data_path=data_path))
+
+
+@_documented
+def export(run_folder: Where = None, destination: Where = None, step: int | str | None = None, **kwargs: Any) -> str:
+    """Write a whole model from one of a run's checkpoints, and return its path."""
+    return run_export(dict(kwargs, run_folder=run_folder, destination=destination, step=step))

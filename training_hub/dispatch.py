@@ -1,6 +1,7 @@
 """The caller's side of a training call: check what can be checked at once, then supervise the engine."""
 
 import contextlib
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +16,7 @@ from training_hub.runs.folder import RunFolder, names_written
 from training_hub.runs.report import write_report
 from training_hub.runs.result import TrainingResult
 from training_hub.settings.calls import parse_call
+from training_hub.settings.export import ExportSettings
 from training_hub.settings.grpo import GrpoSettings
 from training_hub.settings.run import RunSettings
 from training_hub.supervisor.job import Job, supervise
@@ -52,7 +54,22 @@ def run_call(call: str, arguments: Mapping[str, Any]) -> TrainingResult:
     return result
 
 
-def make_spec(call: str, arguments: Mapping[str, Any]) -> tuple[RunSpec[Any], "Callbacks"]:
+def run_export(arguments: Mapping[str, Any]) -> str:
+    asked = ExportSettings.parse(arguments)
+    folder, destination = RunFolder(asked.run_folder), Path(asked.destination).absolute()
+    if folder.description() is None:
+        raise ArgumentError(f"{folder.path} has no readable run.json. Give the ckpt_output_dir of a run.")
+    existing = next(path for path in (destination, *destination.parents) if os.path.lexists(path))
+    if not existing.is_dir() or (existing == destination and any(existing.iterdir())):
+        raise ArgumentError(f"{existing} is in the way of the export. Give a new or empty folder as destination.")
+    if asked.save_dtype not in (None, "float32") and not asked.merge:
+        raise ArgumentError("An adapter is saved in float32. Remove save_dtype, or merge=False.")
+    asked = asked.model_copy(update={"destination": str(destination.resolve())})
+    supervise(Job("training_hub.exporting:export_checkpoint", asked, destination.parent, asked.stall_timeout))
+    return str(destination)
+
+
+def make_spec(call: str, arguments: Mapping[str, Any], *, trains: bool = True) -> tuple[RunSpec[Any], "Callbacks"]:
     """Everything that can be refused without a training library is refused here."""
     settings = parse_call(call, arguments, logger.warning)
     if needs := ENGINES[call][settings.backend].needs:
@@ -68,7 +85,8 @@ def make_spec(call: str, arguments: Mapping[str, Any]) -> tuple[RunSpec[Any], "C
         inputs |= {path: "eval_data_path" for each in sets.values() for path in local_files(each)}
     folder = RunFolder(settings.ckpt_output_dir)
     inputs |= {Path(path): name for name in ("model_path", "chat_tmpl_path") if (path := getattr(settings, name))}
-    folder.check_usable(names_written(settings), {path: name for path, name in inputs.items() if path.exists()})
+    if trains:
+        folder.check_usable(names_written(settings), {path: name for path, name in inputs.items() if path.exists()})
     callbacks = Callbacks(settings, folder)
     toolbox, rewards = None, []
     if isinstance(settings, GrpoSettings):

@@ -8,7 +8,7 @@ from peft import PeftModel
 
 from tests.support.families import save_family
 from tests.support.merging import merge_in_blocks, peak_of_an_export
-from tests.support.runs import train_here
+from tests.support.runs import slow, train_here
 from tests.support.tiny import save_tiny
 from training_hub.errors import TrainingError
 from training_hub.models import blockwise
@@ -23,7 +23,7 @@ def every_model_is_large(monkeypatch):
 @pytest.mark.parametrize(
     ("model_type", "options"),
     [
-        ("gemma3", {"use_dora": True, "modules_to_save": ["embed_tokens", "input_layernorm"]}),
+        *slow(("gemma3", {"use_dora": True, "modules_to_save": ["embed_tokens", "input_layernorm"]})),
         ("qwen3_moe", {"save_dtype": "bfloat16", "bf16": True}),
     ],
 )

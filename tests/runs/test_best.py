@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.runs import CHATS, QUESTIONS, After, contents, largest_difference, train_here
+from tests.support.runs import CHATS, QUESTIONS, After, contents, largest_difference, slow, train_here
 from tests.support.tiny import chat, read_jsonl, write_jsonl
 from training_hub import api
 from training_hub.cli import main
@@ -44,7 +44,7 @@ def kept(folder):
 
 
 @pytest.mark.usefixtures("best_at_two")
-@pytest.mark.parametrize("call", ["sft", "lora_sft", "osft", "grpo", "lora_grpo"])
+@pytest.mark.parametrize("call", ["sft", *slow("lora_sft", "osft", "grpo", "lora_grpo")])
 def test_the_best_step_outlives_pruning_and_a_kill(tiny_llama, tmp_path, call):
     settings = BEST | {"eval_data_path": QUESTIONS[:1] if "grpo" in call else OTHER, "save_steps": 1}
     with pytest.raises(Killed):
@@ -59,6 +59,7 @@ def test_the_best_step_outlives_pruning_and_a_kill(tiny_llama, tmp_path, call):
     assert largest_difference(result["best_checkpoint_path"], result["checkpoint_path"]) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("best_at_two")
 def test_a_lost_best_export_is_made_again_or_replaced_by_the_next_best(tiny_llama, tmp_path):
     def call():
@@ -107,7 +108,7 @@ def test_a_run_finished_by_asking_for_fewer_steps_is_scored_at_its_end(tiny_llam
     assert [row["step"] for row in result["eval_history"]] == [0, 2]
 
 
-@pytest.mark.parametrize(("call", "figure", "rows"), [("sft", "loss", CHATS), ("grpo", "reward", QUESTIONS)])
+@pytest.mark.parametrize(("call", "figure", "rows"), [("sft", "loss", CHATS), *slow(("grpo", "reward", QUESTIONS))])
 def test_named_sets_score_as_each_would_alone(tiny_llama, tmp_path, call, figure, rows):
     def run(name, held_out):
         return train_here(call, tiny_llama, tmp_path / name, 1, data_path=rows[:3], eval_data_path=held_out)

@@ -26,6 +26,13 @@ def small(call, model, output, steps=3, **changes):
     return arguments | ({"unfreeze_rank_ratio": 0.25} if call == "osft" else {}) | changes
 
 
+def slow(*cases):
+    """Cases of a parametrised test that `make test` leaves to a slower target."""
+    import pytest
+
+    return [pytest.param(*(case if isinstance(case, tuple) else [case]), marks=pytest.mark.slow) for case in cases]
+
+
 class LocalLink(Link):
     def __init__(self, callbacks):
         super().__init__()
@@ -78,3 +85,9 @@ def largest_difference(first, second):
     first, second = weights(first), weights(second)
     assert first.keys() == second.keys()
     return max((first[name] - second[name]).abs().max().item() for name in first)
+
+
+def supervise_here(job):
+    """Stands in for the supervisor of `evaluate` and `export`."""
+    module, function = job.target.split(":")
+    return json.loads(json.dumps(getattr(importlib.import_module(module), function)(job.payload, Link())))

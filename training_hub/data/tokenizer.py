@@ -3,12 +3,14 @@
 import ast
 import difflib
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from training_hub.data.reader import open_text
 from training_hub.errors import ArgumentError
+from training_hub.settings.adapter import find_adapter
 from training_hub.settings.data import DataSettings
 
 HUB_TIMEOUT_S = 10
@@ -29,6 +31,8 @@ PLAIN_TEMPLATE = (
 
 def load_tokenizer(model_path: str, settings: DataSettings, *, trust_remote_code: bool = False) -> Any:
     """The tokenizer, with a pad token and with `chat_tmpl_path` applied, so that saving it saves both."""
+    if not _has_tokenizer(Path(model_path)) and (adapter := find_adapter(str(model_path))):
+        model_path = adapter.base
     tokenizer = _load(str(model_path), "model_path", trust_remote_code)
     if tokenizer.eos_token is None:
         raise ArgumentError(
@@ -67,10 +71,14 @@ def _load(name: str, argument: str, trust_remote_code: bool) -> Any:
         raise ArgumentError(f"The tokenizer of {name} doesn't load: {error}\n{fix}") from None
 
 
+def _has_tokenizer(folder: Path) -> bool:
+    return os.path.isdir(folder) and any(any(folder.glob(pattern)) for pattern in TOKENIZER_FILES)  # noqa: PTH112
+
+
 def _check_folder(path: Path, argument: str) -> None:
     if not path.is_dir():
         raise ArgumentError(f"{argument} {str(path)!r} is a file. Give the folder that holds config.json.")
-    if not any(any(path.glob(pattern)) for pattern in TOKENIZER_FILES):
+    if not _has_tokenizer(path):
         inner = sorted(file.parent for depth in ("*", "*/*") for file in path.glob(f"{depth}/tokenizer_config.json"))
         fix = (
             f"Did you mean {str(inner[-1])!r}?"

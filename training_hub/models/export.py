@@ -3,7 +3,8 @@
 import copy
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,80 @@ from training_hub.errors import DivergedError
 from training_hub.models.architectures import head_of
 from training_hub.models.blockwise import Blockwise, join_files
 from training_hub.models.osft import merge_state
+from training_hub.models.reload import Reload
 from training_hub.models.source import SourceModel, untie
+from training_hub.runs import exports
+from training_hub.runs.logs import History
+from training_hub.settings.run import RunSettings
+
+
+def write(
+    reload: Reload,
+    state: dict[str, Tensor],
+    paths: Mapping[str, Path],
+    publishing: Callable[[Path], AbstractContextManager[Path]],
+    stop_ids: list[int],
+    dtype: str,
+    base: Any = None,
+) -> None:
+    """Save and check `reload.trained`: an adapter on `base`, or else `state`, which this empties."""
+    whole, adapter, source = paths["checkpoint_path"], paths.get("adapter_path"), reload.source
+    if adapter:
+        with publishing(adapter) as draft:
+            save_adapter(reload.trained, draft, source)
+            reload.check_adapter(draft, base)
+        if whole == adapter:
+            return
+        reload.expect_merge(adapter)
+    plain = merge_adapter(adapter, source) if adapter else plain_model(state, source)
+    if adapter and dtype != "float32":  # before rounding hides a fault
+        reload.check_merge(plain)
+    with publishing(whole) as draft:
+        save_model(plain, draft, source, stop_ids, dtype)
+        del plain
+        state.clear()
+        reload.check_model(draft, dtype)
+
+
+def complete(
+    folder: Path,
+    tokenizer: Any,
+    source: SourceModel,
+    settings: RunSettings,
+    history: History,
+    facts: Mapping[str, Any],
+    on_progress: Callable[[], None],
+) -> None:
+    """Add all that lies beside the weights."""
+    variables, template = settings.chat_template_kwargs, tokenizer.chat_template
+    try:
+        tokenizer.chat_template = with_defaults(template, variables) if variables else template
+        save_tokenizer(tokenizer, folder)
+    finally:
+        tokenizer.chat_template = template
+    adds_template = source.adapter is not None and any(source.adapter.folder.glob("tokenizer*"))
+    save_processor(source, folder, own_template=not (settings.chat_tmpl_path or variables or adds_template))
+    about = {"auto_class": source.auto_class.__name__, "added_embeddings_up_to": source.grown_to}
+    exports.describe(folder, settings, history, {**facts, **about, "base_model": source.path}, on_progress)
+
+
+def with_defaults(template: Any, variables: Mapping[str, Any]) -> Any:
+    """The chat template, with these values for whoever gives none. Any server that renders it then has them."""
+    if isinstance(template, dict):
+        return {name: with_defaults(text, variables) for name, text in template.items()}
+    # A template is rendered with trim_blocks, so the line's end after each of these is not printed.
+    default = "{{% if {0} is not defined %}}{{% set {0} = {1} %}}{{% endif %}}\n"
+    named = {name: value for name, value in variables.items() if name.isidentifier()}
+    return "".join(default.format(name, _literal(value)) for name, value in named.items()) + template
+
+
+def _literal(value: Any) -> str:
+    """In Jinja, which reads JSON but for its null."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_literal(key)}: {_literal(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_literal, value))}]"
+    return "none" if value is None else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def plain_model(state: dict[str, Tensor], source: SourceModel) -> Any:

@@ -11,12 +11,16 @@ import torch
 from transformers import AutoConfig, GenerationConfig
 from transformers.utils import cached_file, logging
 
+from training_hub.data.cache import digest_of
 from training_hub.errors import ArgumentError, TrainingError
 from training_hub.models import quantised
+from training_hub.models.adapters import merged
 from training_hub.models.added_tokens import grow
 from training_hub.models.architectures import head_of, why_unfit
-from training_hub.runs.files import weight_files
+from training_hub.runs.exports import RECORD_FILE
+from training_hub.runs.files import read_json, weight_files
 from training_hub.runs.loading import auto_class
+from training_hub.settings.adapter import FIXED, find_adapter
 
 SAMPLED_BLOCKS, BLOCK_BYTES = 256, 2**16
 PROCESSOR_FILES = (
@@ -29,9 +33,13 @@ PROCESSOR_FILES = (
 
 
 def folder_fingerprint(folder: Path) -> str:
+    return files_fingerprint([folder / "config.json", *weight_files(folder)])
+
+
+def files_fingerprint(paths: list[Path]) -> str:
     """By content, so a moved model is the same model. Of a file over 16 MB, blocks spread over it are read."""
     digest = hashlib.sha256()
-    for path in filter(Path.is_file, (folder / "config.json", *weight_files(folder))):
+    for path in filter(Path.is_file, paths):
         size = path.stat().st_size
         with path.open("rb") as file:
             for start in range(0, size, max(size // SAMPLED_BLOCKS, BLOCK_BYTES)):
@@ -41,14 +49,19 @@ def folder_fingerprint(folder: Path) -> str:
 
 
 class SourceModel:
-    def __init__(self, path: str, trust_remote_code: bool = False) -> None:
+    def __init__(self, path: str, trust_remote_code: bool = False, *, merges: bool = True) -> None:
+        """For an adapter's folder, this is its base. If it `merges`, that loads with the adapter merged in."""
         logging.disable_progress_bar()
+        self.adapter, self._merges = find_adapter(path), merges
+        path = self.adapter.base if self.adapter else path
         self._is_local = Path(path).is_dir()
         self.path = str(Path(path).absolute()) if self._is_local else path
         self.trust_remote_code = trust_remote_code
         self._trust = {"trust_remote_code": trust_remote_code}
         self.grown_to: int | None = None
         """The number of embeddings that the model is given as it loads, where it has too few."""
+        if self.adapter:
+            self.grown_to = (read_json(self.adapter.folder / RECORD_FILE) or {}).get("added_embeddings_up_to")
         try:
             self.config = AutoConfig.from_pretrained(path, **self._trust)
             # What is trained and exported is plain.
@@ -67,6 +80,19 @@ class SourceModel:
             ) from None
         if reason := why_unfit(self.config, self.outline):
             raise self.unfit(reason)
+
+    @property
+    def start(self) -> str:
+        """`model_path`, as it holds from any working directory."""
+        return str(self.adapter.folder) if self.adapter else self.path
+
+    @cached_property
+    def identity(self) -> str:
+        """The fingerprint, with the adapter's."""
+        if not self.adapter:
+            return self.fingerprint
+        maths = [self.adapter.config.get(key) for key in FIXED.values()]
+        return f"{self.fingerprint}+{digest_of(files_fingerprint([self.adapter.weights]), maths)}"
 
     def unfit(self, reason: str) -> ArgumentError:
         return ArgumentError(
@@ -103,6 +129,17 @@ class SourceModel:
 
         Not `expanded`: weights that bitsandbytes stored stay quantised.
         """
+        if not (self.adapter and self._merges):
+            return self._load(dtype, kept, expanded, options)
+        # In float32, and so on the CPU, where there is most room.
+        device = options.pop("device_map", {"": "cpu"})[""]
+        model = merged(self._load(torch.float32, kept, expanded, options), self.adapter)
+        self._note_tying(model)
+        for weight in model.parameters() if isinstance(dtype, torch.dtype) else ():
+            weight.data = weight.data.to(dtype)
+        return model.to(device)
+
+    def _load(self, dtype: torch.dtype | str, kept: bool, expanded: bool, options: dict[str, Any]) -> Any:
         self.require_unchanged()
         options |= {} if self._is_local else {"revision": self.fingerprint}
         if self.stored:
@@ -123,13 +160,16 @@ class SourceModel:
                 f"{self.path} lacks {len(missing)} of its architecture's weights, such as {missing[0]}, and training "
                 "would start them at random. Give a whole causal language model."
             )
-        if head_of(model).weight is not model.get_input_embeddings().weight:
-            # A file with two different matrices loads untied whatever its config says, and must be exported so.
-            for config in (self.config, model.config):
-                untie(config)
+        self._note_tying(model)
         if self.grown_to:
             grow(model, self.grown_to)
         return model
+
+    def _note_tying(self, model: Any) -> None:
+        """A file with two different matrices loads untied whatever its config says, and must be exported so."""
+        if head_of(model).weight is not model.get_input_embeddings().weight:
+            for config in (self.config, model.config):
+                untie(config)
 
     def processor_files(self) -> list[Path]:
         """What prepares images and sound for the towers. Loading a processor would need their libraries."""

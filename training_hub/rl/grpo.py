@@ -136,7 +136,7 @@ class GrpoTask:
     def collect(self, prompts: Sequence[tuple[Prompt, Any]], size: int, decoding: Decoding) -> list[Group]:
         """A scored group of `size` for each (prompt, key). Its samples follow from the seed and the key alone."""
         run, seed, began = self.run, self.settings.seed, time.perf_counter()
-        run.link.phase("training: sampling")
+        run.phase("sampling")
         groups = [
             [Rollout(prompt, derive_seed(seed, key, n), derive_seed(seed, key, "start")) for n in range(size)]
             for prompt, key in prompts
@@ -148,7 +148,7 @@ class GrpoTask:
             raise run.diverged(f"the model's logits after step {run.step}") from None
         sampled_at = time.perf_counter()
 
-        run.link.phase("training: scoring rewards")
+        run.phase("scoring rewards")
         run.require_folder()  # a failing reward is recorded there
         scores = self._score(rollouts)
         self.seconds["sampling_time_s"] += sampled_at - began - self._player.waited_s

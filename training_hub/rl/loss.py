@@ -119,8 +119,9 @@ class Policy:
             sequence_ratios=settings.importance_sampling_level == "sequence",
             entropy_coef=settings.entropy_coef,
         )
-        # With an adapter, the starting model is this one with the adapter off.
-        self._reference = model.frozen_copy() if settings.beta > 0 and not model.lora else model.module
+        # With a new adapter, the starting model is this one with the adapter off.
+        self._is_new_adapter = bool(model.lora) and not model.source.adapter
+        self._reference = model.frozen_copy() if settings.beta > 0 and not self._is_new_adapter else model.module
         self._reference_scorer = Scorer(self._reference, settings.temperature) if settings.beta > 0 else self.scorer
 
     def loss_of(self, episodes: Sequence[Episode]) -> "PolicyLoss":
@@ -129,7 +130,7 @@ class Policy:
 
     @torch.no_grad()
     def reference_logprobs(self, examples: Sequence[Example], batch: MicroBatch) -> Tensor:
-        with self.model.autocast(), self._reference.disable_adapter() if self.model.lora else nullcontext():
+        with self.model.autocast(), self._reference.disable_adapter() if self._is_new_adapter else nullcontext():
             return self._reference_scorer.logprobs(self._reference, examples, batch)
 
 

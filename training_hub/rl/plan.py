@@ -48,9 +48,10 @@ class GrpoPlan(Plan[PromptData]):
         if settings.saves_per_epoch:
             self.save_steps = max(self.order.steps_for(1) // settings.saves_per_epoch, 1)
         self.depends_on("reward", run.spec.rewards)
+        if settings.has_turns or not run.trains:
+            self.longest_episode = self._episode_limit()
         if toolbox := run.spec.toolbox:
             self.joiner = TurnJoiner(self._renderer, toolbox.schemas, self.stop_ids)
-            self.longest_episode = self._episode_limit()
             self.depends_on("tools", toolbox.identity)
 
     def prepare(self, settings: GrpoSettings) -> PromptData:
@@ -97,14 +98,14 @@ class GrpoPlan(Plan[PromptData]):
         return Renderer(self.tokenizer, self.settings.chat_template_kwargs)
 
     def encode(self, messages: list[Message], tools: Any) -> list[int]:
-        """A prompt that an environment has added to."""
+        """A prompt that an environment has added to, or that was typed."""
         limit = min(self.settings.max_prompt_length, self.longest_episode - self.settings.max_tokens)
         ids = self._renderer.ids(self._renderer.encoder.head(self._renderer.prompt(messages, tools), limit))
         if len(ids) > limit:
             raise BrokenRow(f"the prompt has over {limit} tokens, which max_prompt_length and max_episode_tokens allow")
         return list(ids.tolist())
 
-    def tool_pool(self) -> AbstractContextManager[ToolPool | None]:
+    def tool_pool(self, seats: int | None = None) -> AbstractContextManager[ToolPool | None]:
         settings, run = self.settings, self.run
         if run.spec.toolbox is None:
             return nullcontext()
@@ -112,7 +113,7 @@ class GrpoPlan(Plan[PromptData]):
         limits = Limits(settings.tool_timeout, max(10 * settings.tool_timeout, 60), 1, settings.tool_memory_mb)
         prompts = min(settings.prompt_batch_size, len(self.split.rows))
         held_out = [len(split.rows) for split in self.held_out_sets.values()]
-        most = max([-(-prompts // run.ranks.size) * settings.group_size, *held_out])
+        most = seats or max([-(-prompts // run.ranks.size) * settings.group_size, *held_out])
         return ToolPool(
             run.spec.toolbox, limits, min(settings.concurrency, most), run.folder.reward_failures, run.link.beat
         )

@@ -60,6 +60,10 @@ def _shown(name: str, value: Any) -> Any:
     return json.loads(json.dumps(value, default=lambda other: f"<{getattr(other, '__name__', type(other).__name__)}>"))
 
 
+def shown_settings(settings: RunSettings) -> dict[str, Any]:
+    return {name: _shown(name, value) for name, value in settings if name not in PRIVATE}
+
+
 def describe(
     folder: Path, settings: RunSettings, history: History, facts: Mapping[str, Any], on_progress: Callable[[], None]
 ) -> None:
@@ -68,7 +72,7 @@ def describe(
     record = {
         "call": call_name(settings),
         **facts,
-        "settings": {name: _shown(name, value) for name, value in settings if name not in PRIVATE},
+        "settings": shown_settings(settings),
         "versions": _versions(),
         "active_shims": hub_compat.active(),
         "files": files.checksums(folder, on_progress),
@@ -81,9 +85,10 @@ def _card(folder: Path, settings: RunSettings, history: History, facts: Mapping[
     task = TASKS.get(facts.get("auto_class", ""), "text-generation")
     front_matter: dict[str, Any] = {"pipeline_tag": task, "tags": ["training-hub", call]}
     front_matter["library_name"] = "peft" if (folder / "adapter_config.json").exists() else "transformers"
-    if not Path(settings.model_path).exists():
-        front_matter["base_model"] = settings.model_path
-    lines = [f"- Steps: {facts['steps']}, over {facts['rows_seen']} rows, at learning rate {settings.learning_rate:g}"]
+    if not Path(base := facts.get("base_model", settings.model_path)).exists():
+        front_matter["base_model"] = base
+    rows = f", over {facts['rows_seen']} rows" if facts["rows_seen"] else ""
+    lines = [f"- Steps: {facts['steps']}{rows}, at learning rate {settings.learning_rate:g}"]
     figure = "reward" if "reward_history" in summary else "loss"
     curves = {
         f"Training {figure}": summary[f"{figure}_history"],

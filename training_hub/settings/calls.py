@@ -7,6 +7,7 @@ from typing import Any
 
 from training_hub.errors import ArgumentError
 from training_hub.settings import peer
+from training_hub.settings.adapter import adapter_arguments
 from training_hub.settings.grpo import GrpoSettings, LoraGrpoSettings
 from training_hub.settings.run import LoraSettings, RunSettings
 from training_hub.settings.sft import LoraSftSettings, OsftSettings, SftSettings
@@ -56,6 +57,8 @@ def parse_call(call: str, arguments: Mapping[str, Any], warn: Callable[[str], No
         del ours["data_config"]
         warn("data_config has no effect on a local file.")
     settings = kind.parse(ours)
+    if inherited := adapter_arguments(settings):
+        settings = kind.parse(ours | inherited)
     for idle in _idle_arguments(settings):
         warn(idle)
     return settings

@@ -161,7 +161,7 @@ class TrackingSettings(Settings):
 
 class RunSettings(TrackingSettings, LaunchSettings, SavingSettings, OptimiserSettings, DataSettings):
     model_path: Annotated[PathText, MAY_CHANGE] = Field(min_length=1)
-    """A model's folder, or its name on the Hugging Face hub."""
+    """A model's folder, its name on the Hugging Face hub, or a LoRA adapter's folder."""
 
     ckpt_output_dir: Annotated[PathText, MAY_CHANGE] = Field(min_length=1)
     """The output folder. Calling again with the same one resumes."""

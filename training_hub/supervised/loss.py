@@ -58,18 +58,24 @@ class NextTokenLoss:
 
     def compute(self, model: Any, inputs: dict[str, Tensor], tokens: int) -> Tensor:
         """The micro-batch's share of the mean over `tokens`."""
+        losses = self.token_losses(model, inputs)
+        return losses.sum() / tokens
+
+    def token_losses(self, model: Any, inputs: dict[str, Tensor]) -> Tensor:
+        """Of the trained tokens, row after row."""
         targets = inputs.pop("labels")[:, 1:]
         rows, columns = (targets != IGNORE).nonzero(as_tuple=True)
         logprobs, output = self._head.logprobs(model, inputs, rows, columns, targets[rows, columns], temperature=1.0)
-        loss = -logprobs.sum()
         # A mixture of experts returns its balancing loss if its config has output_router_logits.
         if isinstance(balance := getattr(output, "aux_loss", None), Tensor):
-            loss = loss + getattr(self._config, "router_aux_loss_coef", 0.0) * balance * len(logprobs)
-        return loss / tokens
+            return getattr(self._config, "router_aux_loss_coef", 0.0) * balance - logprobs
+        return -logprobs
+
+    def inputs(self, rows: Sequence[Row]) -> dict[str, Tensor]:
+        return {name: tensor.to(self._ranks.device) for name, tensor in self.collate(rows).items()}
 
     def __call__(self, rows: Sequence[Row], tokens: int, model: Any) -> Tensor:
-        inputs = {name: tensor.to(self._ranks.device) for name, tensor in self.collate(rows).items()}
-        return self.compute(model, inputs, tokens)
+        return self.compute(model, self.inputs(rows), tokens)
 
 
 @dataclass(frozen=True)
@@ -79,9 +85,12 @@ class StepLoss:
     tokens: int
     """The trained tokens of all ranks."""
 
-    def micro_losses(self, budget: Budget) -> list[MicroLoss]:
+    def batches(self, budget: Budget) -> list[list[int]]:
         lengths, limit = [len(row["input_ids"]) for row in self.rows], self.loss.packing_limit
-        batches = plan_packs(lengths, budget.within(limit)) if self.loss.packs else plan_padded(lengths, budget)
+        return plan_packs(lengths, budget.within(limit)) if self.loss.packs else plan_padded(lengths, budget)
+
+    def micro_losses(self, budget: Budget) -> list[MicroLoss]:
+        batches = self.batches(budget)
         return [partial(self.loss, [self.rows[index] for index in batch], self.tokens) for batch in batches]
 
     def idle(self, model: Any) -> Tensor:

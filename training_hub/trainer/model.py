@@ -1,6 +1,7 @@
 """The model under training: all weights, a LoRA adapter or OSFT; whole or sharded."""
 
 import copy
+import gc
 import re
 import reprlib
 from collections.abc import Callable, Collection, Mapping
@@ -15,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from hub_compat.versions import enable_activation_checkpointing
 from training_hub.errors import ArgumentError, DataError, require_installed
 from training_hub.models import export, osft
+from training_hub.models.adapters import continued_config, with_adapter
 from training_hub.models.added_tokens import untrained_tokens
 from training_hub.models.architectures import fused_experts, text_modules, tower_weights, wrappers
 from training_hub.models.batching import Budget
@@ -46,19 +48,24 @@ WEIGHT_LIMIT = 65504.0
 class TrainableModel:
     """Making one checks the settings against the architecture. `load` then reads the weights."""
 
-    def __init__(self, settings: RunSettings, ranks: Ranks, warn: Callable[[str], None]) -> None:
-        self.settings, self.ranks, self._warn = settings, ranks, warn
-        self.source = SourceModel(settings.model_path, settings.trust_remote_code)
+    def __init__(
+        self, settings: RunSettings, ranks: Ranks, warn: Callable[[str], None], *, trains: bool = True
+    ) -> None:
+        self.settings, self.ranks, self._warn, self._trains = settings, ranks, warn, trains
+        merges = not isinstance(settings, LoraSettings)
+        self.source = SourceModel(settings.model_path, settings.trust_remote_code, merges=merges)
         outline = self.source.outline
         self.lora = None
-        if isinstance(settings, LoraSettings):
+        if isinstance(settings, LoraSettings) and self.source.adapter:
+            self.lora = continued_config(self.source.adapter, settings, self.source.skeleton)
+        elif isinstance(settings, LoraSettings):
             experts = not settings.uses_vllm  # which expects another layout of their adapters
             self.lora = lora_config(outline, settings.target_modules, experts=experts, **settings.peft_options())
         self._osft = osft.find_targets(outline, settings.target_patterns) if isinstance(settings, OsftSettings) else []
         self.sharded = isinstance(settings, SftSettings) and settings.distributed_backend == "fsdp" and ranks.size > 1
         self.precision = choose_precision(settings, ranks.device, self.source.config.model_type)
         self.bf16 = self.precision == torch.bfloat16
-        self.dtype = self.precision if self.lora else torch.float32
+        self.dtype = self.precision if self.lora or not trains else torch.float32
         if isinstance(settings, SftSettings) and settings.train_dtype == "bfloat16":
             self.dtype = torch.bfloat16
             warn(
@@ -72,9 +79,10 @@ class TrainableModel:
         if self.lora and (lost := lost_on_loading(adapted)):
             warn(f"{len(lost)} layers, such as {lost[0]}, get no adapter: this version of peft couldn't load it again.")
             leave_out(self.lora, lost)
-        self._warn_of_experts(adapted)
+        if trains and not (self.lora and self.source.adapter):
+            self._warn_of_experts(adapted)
         self.footprint = footprint(
-            adapted,
+            adapted if trains else adapted.requires_grad_(False),
             half=self.precision != torch.float32,
             on_cpu=ranks.device.type == "cpu",
             checkpointing=settings.gradient_checkpointing,
@@ -168,9 +176,9 @@ class TrainableModel:
         if self.precision == torch.float16 and not is_finite(model, self.autocast()):
             raise overflowed("before any training")
         if self.lora:
-            self._base, config = twin(model), self._lora_with_tokens(model)
+            self._base, self.lora, start = twin(model), self._lora_with_tokens(model), self.source.adapter
             torch.manual_seed(self.settings.seed)
-            model = add_adapter(model, config)
+            model = with_adapter(model, start, self.lora) if start else add_adapter(model, self.lora)
             fuse_lora(model)
         if self.settings.gradient_checkpointing:
             enable_activation_checkpointing(model)
@@ -179,9 +187,12 @@ class TrainableModel:
         self.reshard()
 
     def _lora_with_tokens(self, model: Any) -> Any:
-        self._tokens = self._find_tokens(model)
+        self._tokens = self._find_tokens(model) if self._trains else []
         which = f"The added tokens with ids {reprlib.repr(self._tokens)} look untrained"
-        if self._tokens and self.settings.uses_vllm:
+        if self.lora and self.source.adapter:
+            if self._tokens and not (self.lora.trainable_token_indices or self.lora.modules_to_save):
+                self._warn(f"{which}, and this adapter has no embeddings to train. Start from the merged model.")
+        elif self._tokens and self.settings.uses_vllm:
             self._warn(f"{which}, and vLLM can't load their embeddings with an adapter. Train them with sft first.")
         elif self._tokens:
             self._warn(f"{which}, so the adapter trains their embeddings too. For vLLM, use the merged model.")
@@ -200,8 +211,9 @@ class TrainableModel:
         )
 
     def frozen_copy(self) -> Any:
-        """Of the starting model."""
-        model = self._load_plain().requires_grad_(False)
+        """Of the starting model. That of an adapter shares this one's base."""
+        start = self.source.adapter if self.lora else None
+        model = (with_adapter(twin(self._base), start) if start else self._load_plain()).requires_grad_(False).eval()
         _report_progress(model, self._on_progress)
         return model
 
@@ -232,21 +244,11 @@ class TrainableModel:
         self.reshard()
         if not self.ranks.leads:
             return
-        whole, adapter, dtype = paths["checkpoint_path"], paths.get("adapter_path"), self.settings.save_dtype
-        if adapter:
-            with publishing(adapter) as draft:
-                export.save_adapter(self.module, draft, self.source)
-                reload.check_adapter(draft, self._base)
-            if whole == adapter:
-                return
-            reload.expect_merge(adapter)
-        plain = export.merge_adapter(adapter, self.source) if adapter else export.plain_model(state, self.source)
-        if adapter and dtype != "float32":  # before rounding hides a fault
-            reload.check_merge(plain)
-        with publishing(whole) as draft:
-            export.save_model(plain, draft, self.source, stop_ids, dtype)
-            del plain, state
-            reload.check_model(draft, dtype)
+        export.write(reload, state, paths, publishing, stop_ids, self.settings.save_dtype, self._base)
+
+    def unload(self) -> None:
+        self.module = self._base = None
+        gc.collect()  # hooks and PEFT's layers form cycles
 
     def _load_plain(self) -> Any:
         """The starting model, on this rank's device."""

@@ -13,6 +13,7 @@ from training_hub.data.cache import TokenisedData
 from training_hub.data.sources import is_hub_name
 from training_hub.data.tokenizer import load_tokenizer
 from training_hub.errors import DataError
+from training_hub.runs.exports import shown_settings
 from training_hub.runs.folder import export_paths, names_written
 from training_hub.runs.resume import Call
 from training_hub.settings.calls import call_name
@@ -48,7 +49,9 @@ class Plan(Generic[Data]):
         self.settings: Any = settings
         run.link.phase("checking the model")
         self.tokenizer = load_tokenizer(settings.model_path, settings, trust_remote_code=settings.trust_remote_code)
-        self.model = TrainableModel(settings, run.ranks, run.warn)
+        self.model = TrainableModel(settings, run.ranks, run.warn, trains=run.trains)
+        if self.model.source.adapter:  # another engine loads the base, and is then sent the weights
+            self.settings = settings.model_copy(update={"model_path": self.model.source.path})
         self.model.require_runnable(here=settings.backend != "verl")
         run.link.phase("preparing the data")
         self.split, self.held_out_sets = self._splits()
@@ -60,7 +63,7 @@ class Plan(Generic[Data]):
         self.identity: dict[str, Any] = {
             "call": call_name(settings),
             **settings.maths(),
-            "model": self.model.source.fingerprint,
+            "model": self.model.source.identity,
             "data": self._data.fingerprint,
         }
         """What a resumed run must share."""
@@ -132,9 +135,23 @@ class Plan(Generic[Data]):
         """For run.json."""
         return {
             "identity": self.identity,
-            "model_path": self.settings.model_path,
+            "model_path": self.run.settings.model_path,
             "data": self._data.report.to_json(),
             "names": names_written(self.settings),
+            "exporting": self._recipe(),
+        }
+
+    def _recipe(self) -> dict[str, Any]:
+        """What `export` needs beside a checkpoint."""
+        lora: dict[str, Any] = self.model.lora.to_dict() if self.model.lora else {}
+        return {
+            "start": self.model.source.start,
+            "grown_to": self.model.source.grown_to,
+            "lora": {name: sorted(value) if isinstance(value, set) else value for name, value in lora.items()},
+            "stop_ids": self.stop_ids,
+            "order": vars(self.order),
+            "settings": shown_settings(self.run.settings),
+            **({"chat_template": self.tokenizer.chat_template} if self.settings.chat_tmpl_path else {}),
         }
 
     def load_model(self) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import hub_compat
 from training_hub.callbacks import TrainingHubControl
 from training_hub.errors import DivergedError, RewardError, StoppedError, TrainingError, TrainingHubError
-from training_hub.models.export import save_processor, save_tokenizer
+from training_hub.models.export import complete
 from training_hub.runs import exports, files
 from training_hub.runs.checkpoints import Checkpoint
 from training_hub.runs.folder import RunFolder, names_written
@@ -44,6 +44,8 @@ class State(Protocol):
 class Run:
     """Every rank calls every method, in the same order; rank 0 writes."""
 
+    trains = True
+
     def __init__(self, spec: RunSpec[RunSettings], link: Link, ranks: Ranks | None = None) -> None:
         self.spec, self.settings, self.link, self.ranks = spec, spec.settings, link, ranks or Ranks.join()
         self.folder = RunFolder(spec.folder, link.beat)
@@ -63,6 +65,10 @@ class Run:
     def notice(self, text: str) -> None:
         if self.ranks.leads:
             self.link.notice(text)
+
+    def phase(self, name: str) -> None:
+        """Of a step. A signal waits for the end of one that trains, so that it can be saved."""
+        self.link.phase(f"training: {name}" if self.trains else name)
 
     def warn(self, text: str) -> None:
         if self.ranks.leads and text not in self.warnings:
@@ -362,13 +368,9 @@ class Run:
             "rows_seen": self._plan.order.rows_seen(self.step),
             "processes": self.ranks.size,
             "device": self.ranks.device.type,
-            "auto_class": source.auto_class.__name__,
-            "added_embeddings_up_to": source.grown_to,
         }
         with files.building(export) as draft:
             yield draft
-            save_tokenizer(self._plan.tokenizer, draft)
-            save_processor(source, draft, own_template=not self.settings.chat_tmpl_path)
-            exports.describe(draft, self.settings, self.history, facts, beat)
+            complete(draft, self._plan.tokenizer, source, self.settings, self.history, facts, beat)
             if export.exists() and not exports.is_untouched(export, run_id, beat):
                 self.warn(f"{export} is not as this run wrote it. It is now {files.set_aside(export, 'earlier')}.")
