@@ -13,6 +13,8 @@ watch: [incidents, training_hub/knowledge/site]
 extra:
   # Words that people search for, and that a page's headings lack.
   keywords:
-    index.md: [install, installation, setup]
+    index.md: [install, how to install, installation, setup]
     first-model.md: [quickstart, quick start, tutorial, getting started]
+    runs.md: [resume]
+    rewards.md: [reward function]
     records.md: [add an incident]

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -170,6 +171,14 @@ def test_a_new_log_takes_the_place_of_one_that_is_being_read(box):
     assert answers(page, OLD_SPELLING) == ["training-arguments-removed-in-v5"]
 
 
+def test_a_site_that_was_built_without_python_says_so(browser, site, tmp_path):
+    shutil.copytree(site, tmp_path / "site", ignore=shutil.ignore_patterns("pyodide", "incidents"))
+    with visiting(browser, tmp_path / "site") as (page, _):
+        page.goto("knowledge/paste/")
+        assert answers(page, TOKENIZER) == []
+        assert "Python could not run" in page.inner_text("#paste [role=status]")
+
+
 def first_result(page, query):
     """Where Enter leads."""
     page.fill(".md-search__input", "")
@@ -188,10 +197,12 @@ def test_searches_find_their_pages(page):
         "quickstart": "first-model/",
         "add an incident": "records/",
         "--max-tokens-per-gpu": "arguments/#max_tokens_per_gpu",
+        "learning rate": "arguments/#learning_rate",
+        "out of memory": "incidents/cuda-out-of-memory/",
         "lora_r": "arguments/#lora_r",
         "aimv2": "incidents/vllm-registers-aimv2-twice/",
         "my GRPO run hangs": "incidents/run-hangs-without-an-error/",
-        "misread": "knowledge/by-symptom/#the-data-is-refused-or-misread",
+        "data is refused": "knowledge/by-symptom/#the-data-is-refused-or-misread",
     }
     assert {query: first_result(page, query) for query in wanted} == wanted
     assert not page.workers[1:], "a search for words does not download Python"

@@ -32,7 +32,7 @@ plugins:
   - search:
       separator: "[\\s\\-,:;!=\\[\\]()<>{}\"'`/.|*+~^]+"
       fields:
-        tags: {boost: 3000}
+        tags: {boost: 100}
 
 markdown_extensions:
   - admonition

@@ -3,7 +3,7 @@
 import { element, pageOf, prose } from "./common.js";
 import { diagnose } from "./diagnose.js";
 
-const LOOKS_LIKE_AN_ERROR = /(error|exception|warning)\b.*: *\S|^(\S+\s+){5}\S/i;
+const LOOKS_LIKE_AN_ERROR = /(error|exception|warning)\b.*: *\S/i;
 const LONGEST_QUERY = 300;
 const input = document.querySelector(".md-search__input");
 const recognised = element("ol", { className: "md-search-result__list recognised" });
@@ -44,7 +44,7 @@ const searchWords = () => input.dispatchEvent(new KeyboardEvent("keyup"));
 
 input.addEventListener("input", (event) => {
   searchWords();
-  const isPasted = event.inputType === "insertFromPaste" && /\S\s+\S/.test(input.value);
+  const isPasted = (event.inputType === "insertFromPaste" || event.data?.length > 20) && /\S\s+\S/.test(input.value);
   recognise(isPasted || LOOKS_LIKE_AN_ERROR.test(input.value.slice(0, LONGEST_QUERY)) ? input.value : "");
 });
 // The field holds one short line. Of a traceback it gets the last, and `diagnose` gets all.
@@ -56,4 +56,6 @@ input.addEventListener("paste", (event) => {
   searchWords();
   recognise(log);
 });
+const linked = new URLSearchParams(location.search).get("q") ?? "";
+if (LOOKS_LIKE_AN_ERROR.test(linked.slice(0, LONGEST_QUERY))) recognise(linked);
 input.form.addEventListener("reset", () => recognise(""));
