@@ -8,6 +8,7 @@ async function start() {
 }
 
 const started = start();
+started.catch(() => {}); // a failure is the answer to the first log
 
 onmessage = async ({ data: log }) => {
   try {
