@@ -47,7 +47,7 @@ def expected(export):
     for messages in ASKED:
         ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, **variables)["input_ids"]
         answer = model.generate(torch.tensor([ids]), max_new_tokens=TOKENS, do_sample=False)[0, len(ids) :]
-        found.append((len(ids), tokenizer.decode(answer, skip_special_tokens=True)))
+        found.append([len(ids), tokenizer.decode(answer, skip_special_tokens=True)])
     return found
 
 

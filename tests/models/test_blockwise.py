@@ -47,6 +47,11 @@ def test_the_check_notices_blocks_that_were_not_merged(tiny_llama, tmp_path, mon
         train_here("lora_sft", tiny_llama, tmp_path, 2, learning_rate=0.05)
 
 
+@pytest.mark.slow
+def test_a_model_that_rescales_its_own_weights(tmp_path):
+    assert train_here("lora_sft", save_family(tmp_path / "start", "rwkv"), tmp_path / "run", 1)["status"] == "success"
+
+
 def test_one_block_is_filled_at_a_time(tmp_path):
     loaded = blockwise.Blockwise(SourceModel(save_tiny(tmp_path, num_hidden_layers=3)), tmp_path)
 

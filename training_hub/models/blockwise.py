@@ -125,7 +125,8 @@ def _quietly() -> Iterator[None]:
 def _block_names(source: SourceModel) -> list[str]:
     """The layers of the model's stacks that share no weight with another part."""
     outline = source.outline
-    if source.stored or outline.num_parameters() * torch.float32.itemsize <= WHOLE_BYTES:
+    rewrites_itself = getattr(source.config, "rescale_every", 0)  # RWKV divides all its weights before it runs
+    if source.stored or rewrites_itself or outline.num_parameters() * torch.float32.itemsize <= WHOLE_BYTES:
         return []
     homes: dict[Tensor, list[str]] = {}
     for name, weight in outline.named_parameters(remove_duplicate=False):
