@@ -12,7 +12,7 @@ from tests.released.record import runs
 from tests.support.families import save_family
 from tests.support.runs import CHATS, contents, largest_difference, slow, small, train_here
 from tests.support.saved import edit_json
-from tests.support.tiny import CHATML, save_tiny
+from tests.support.tiny import CHATML, chat, save_tiny
 from training_hub.cli import main
 from training_hub.errors import ArgumentError, ResumeError
 
@@ -124,7 +124,8 @@ def test_a_finished_run_of_the_last_release(tmp_path):
 
 @pytest.mark.slow
 def test_a_sharded_run_under_the_supervisor(tiny_llama, tmp_path):
-    sharded = {"nproc_per_node": 2, "distributed_backend": "fsdp", "eval_data_path": CHATS, "keep_best": True}
+    sharded = {"nproc_per_node": 2, "distributed_backend": "fsdp", "keep_best": True}
+    sharded["eval_data_path"] = [chat("what is it", "zq jx vw")]  # which training makes less likely
     result = th.osft(**small("osft", tiny_llama, tmp_path / "run", learning_rate=0.2, **sharded))
     assert result["best_step"] < result["steps"]
     assert (

@@ -205,6 +205,12 @@ def test_device_map_offloads_to_disk(shows, model, folder, ids):
     assert torch.allclose(offloaded(ids).logits, model(ids).logits)
 
 
+def test_meta_in_a_device_map(shows, folder):
+    with shows("meta-device-map-fails-to-kernelize"):
+        load(folder, device_map="meta")
+    assert load(folder, device_map="meta", use_kernels=False).lm_head.weight.is_meta
+
+
 def test_offloaded_model_cannot_move(shows, folder, trainer):
     offloaded = load(folder, device_map={"model": "cpu", "lm_head": "disk"}, offload_folder="offload")
     with shows("offloaded-model-cannot-move"):
