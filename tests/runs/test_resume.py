@@ -140,7 +140,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tiny_llama, tmp_path,
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tiny_llama, tmp_path, monkeypatch):
-    def fill_the_disk(tensors, path):
+    def fill_the_disk(tensors, path, metadata):
         path.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
