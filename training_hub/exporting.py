@@ -32,7 +32,7 @@ from training_hub.settings.data import DataSettings
 from training_hub.settings.export import ExportSettings
 from training_hub.settings.run import LoraSettings
 from training_hub.supervisor.link import Link
-from training_hub.trainer.optimizer import OPTIMISER_PREFIX, _match
+from training_hub.trainer.optimizer import OPTIMISER_PREFIX, match_weights
 from training_hub.trainer.order import Order
 from training_hub.trainer.sharding import whole_state
 
@@ -161,7 +161,7 @@ def _trained_model(checkpoint: Checkpoint, source: SourceModel, settings: Any, d
             model = add_adapter(model, lora)
     elif hasattr(settings, "unfreeze_rank_ratio"):
         osft.constrain(model, osft.find_targets(model, settings.target_patterns), settings.unfreeze_rank_ratio)
-    found = _match(list(stored), model)
+    found = match_weights(list(stored), model)
     if not found or any(stored[name].shape != weight.shape for name, weight in found.items()):
         raise ResumeError(
             f"{checkpoint.path} holds other weights than the installed transformers and peft give this model. Export "

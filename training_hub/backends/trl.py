@@ -40,7 +40,7 @@ class TrlLoss(NextTokenLoss):
         self.packs = False  # trl keeps packed rows apart only under flash attention
         config = OneDeviceConfig(
             output_dir=str(plan.run.folder.path),
-            use_cpu=not ranks.on_gpu,
+            use_cpu=ranks.device.type == "cpu",
             ddp_backend="gloo" if ranks.size > 1 and not ranks.on_gpu else None,
             bf16=False,  # the loop has autocast
             average_tokens_across_devices=False,

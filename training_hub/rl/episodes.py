@@ -201,7 +201,7 @@ class Player:
     def _answers(self, rollout: Rollout, seat: Seat, reply: Reply) -> Script:
         """The results of the reply's calls, or else the environment's response. None ends the episode."""
         assert self._tools
-        names = self._tools.toolbox.tool_names
+        names = [tool["function"]["name"] for tool in rollout.prompt.tools or ()]
         if not (names and (reply.calls or reply.malformed)):
             text = (yield from _ask(seat, "respond", reply.answer)) if self._tools.toolbox.responds else None
             return None if text is None else [{"role": "user", "content": text}]

@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from training_hub.data.cache import cache_folder
 from training_hub.data.prompts import Prompt, PromptData
 from training_hub.rl.episodes import Player, Rollout
@@ -20,6 +22,7 @@ from training_hub.sampling.products import PLAIN, choose_product
 from training_hub.settings.grpo import GrpoSettings
 from training_hub.supervisor.link import Link
 from training_hub.trainer.loop import Batch, Figures, Learner, train
+from training_hub.trainer.loss_scale import overflowed
 from training_hub.trainer.order import derive_seed
 from training_hub.trainer.plan import Split
 from training_hub.trainer.run import Run
@@ -145,6 +148,8 @@ class GrpoTask:
         try:
             self._player.play(rollouts, decoding)
         except FloatingPointError:
+            if self.plan.model.precision == torch.float16:
+                raise overflowed(f"while sampling after step {run.step}") from None
             raise run.diverged(f"the model's logits after step {run.step}") from None
         sampled_at = time.perf_counter()
 

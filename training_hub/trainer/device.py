@@ -1,6 +1,8 @@
 """The device that a process trains on, and the number format that it computes in."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 
 import psutil
@@ -14,6 +16,8 @@ from training_hub.supervisor.gpus import claim_gpu
 DRIVERS = {"/dev/nvidiactl": "CUDA", "/usr/lib/wsl/lib/libcuda.so.1": "CUDA", "/dev/kfd": "ROCm"}
 # Model types whose activations pass 65,504, the largest float16.
 OVERFLOWS_FLOAT16 = ("gemma2", "gemma3", "glm4", "plamo2")
+# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
+GLIBC_THRESHOLDS = {-1: 2**31 - 1, -3: 2**27}
 
 
 def _asks_for_cpu() -> bool:
@@ -29,7 +33,15 @@ def set_up_device(processes: int) -> torch.device:
         return device
     if torch.backends.mps.is_available() and processes == 1 and not _asks_for_cpu():  # MPS has no collectives
         return torch.device("mps", 0)
+    _keep_freed_memory()
     return torch.device("cpu")
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and each step would pay to touch their pages again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in GLIBC_THRESHOLDS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def unused_gpu(device: torch.device) -> str | None:

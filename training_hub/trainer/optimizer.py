@@ -100,7 +100,7 @@ def load_state(folder: Path, model: Any, optimizer: Any, ranks: Ranks) -> LossSc
         )
     with safe_open(path, framework="pt") as file:
         names = list(file.keys())
-        found = _match([name for name in names if not name.startswith(OPTIMISER_PREFIX)], model)
+        found = match_weights([name for name in names if not name.startswith(OPTIMISER_PREFIX)], model)
         if not found or any(file.get_slice(name).get_shape() != list(local(p).shape) for name, p in found.items()):
             raise ResumeError(f"{folder} trained other weights than this call would. Choose another ckpt_output_dir.")
         for name in names:
@@ -115,7 +115,7 @@ def load_state(folder: Path, model: Any, optimizer: Any, ranks: Ranks) -> LossSc
     return LossScale(**facts["loss_scale"]) if facts.get("loss_scale") else None
 
 
-def _match(stored: list[str], model: Any) -> dict[str, Tensor] | None:
+def match_weights(stored: list[str], model: Any) -> dict[str, Tensor] | None:
     """The weight for each stored name, or None if they are another run's.
 
     Release 0.1 took some text models out of their wrappers, kept the towers of the others though they never changed,

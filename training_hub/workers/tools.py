@@ -39,10 +39,6 @@ class Toolbox:
     packed: PackedFunction
     identity: Identity
 
-    @property
-    def tool_names(self) -> list[str]:
-        return [schema["function"]["name"] for schema in self.schemas]
-
 
 def pack_tools(tools: Any, environment: Any, longest_result: int) -> Toolbox:
     listed = [] if tools is None else list(tools) if isinstance(tools, list | tuple) else [tools]
