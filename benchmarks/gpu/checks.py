@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -21,6 +22,7 @@ from benchmarks.speed.work import ALL_WORK, BF16, Work, prompts, random_model, v
 from tests.support.runs import After, small, train_here, weights
 from tests.support.tiny import read_jsonl, save_tiny, tiny_model, tiny_tokenizer
 from training_hub.models.memory import GIB, PROCESS_BYTES
+from training_hub.sampling import builtin
 from training_hub.trainer.device import device_name, set_up_device, unused_gpu
 
 CALLS = ("sft", "lora_sft", "osft", "grpo", "lora_grpo")
@@ -109,14 +111,17 @@ def device(bench: Bench) -> Iterator[Row]:
 
 def one_call(call: str, bench: Bench) -> Iterator[Row]:
     bench.free_memory()
-    result, rows = bench.train(call, 3)
+    with mock.patch.object(builtin, "cuda_graph", wraps=builtin.cuda_graph) as record:
+        result, rows = bench.train(call, 3)
     moved, work = distance(result["checkpoint_path"], bench.model), bench.work
     if "grpo" in call:
         yield Row(call, f"the weights moved by {moved:.2g}", "above 0", moved > 0)
         gap = max(row["sampler_gap"] for row in rows)
         yield Row(f"{call}, sampler_gap", f"{gap:.2g}", f"under {LARGEST_GAP}", gap < LARGEST_GAP)
         fallbacks = [warning for warning in result["warnings"] if "slow" in warning]
-        yield Row(f"{call}, fast sampling", " ".join(fallbacks) or "no fallback", "no fallback", not fallbacks)
+        found = " ".join(fallbacks) or f"{record.call_count} CUDA graphs"
+        fast = not fallbacks and (record.called or not bench.on_gpu)
+        yield Row(f"{call}, fast sampling", found, "no fallback, and on CUDA a graph", fast)
     else:
         first, *_, last = result["loss_history"]
         yield Row(call, f"loss {first:.3f} to {last:.3f}", "falling", last < first and moved > 0)

@@ -100,3 +100,13 @@ def test_the_head_in_chunks(monkeypatch, lora):
 @pytest.mark.parametrize(("model_type", "scale"), [("llama", 1), ("granite", pytest.approx(1 / 3)), ("gemma2", None)])
 def test_what_follows_the_head_is_measured(model_type, scale):
     assert logprobs.measure_logit_scale(lively_model(model_type)) == scale
+
+
+def test_entropies_do_not_round_the_logits_to_16_bits():
+    generator, targets = torch.Generator().manual_seed(0), torch.arange(8)
+    hidden, weight = (torch.randn(rows, 64, generator=generator).bfloat16() for rows in (8, 50))
+    ours = logprobs._chunked_with_entropies(hidden.requires_grad_(), weight, targets, 1.3, True)[:, 0]
+    exact = (1.3 * hidden.double() @ weight.double().T).log_softmax(-1)[targets, targets]
+    assert ours.tolist() == pytest.approx(exact.tolist(), abs=1e-4)
+    actual, expected = (torch.autograd.grad(each.sum(), hidden)[0] for each in (ours, exact))
+    assert (actual - expected).norm() < 0.02 * expected.norm()

@@ -162,3 +162,12 @@ def test_a_pass_that_is_given_up_and_cut_anew_leaves_no_trace():
         results.append((gradient(model, whole_loss(update, model, 6 if gives_up else 4096)), update.figures()))
     assert_close(results[1][0], results[0][0])
     assert results[1][1] == pytest.approx(results[0][1], rel=1e-3)
+
+
+def test_the_pass_that_replaces_a_first_one_sets_the_old_logprobs():
+    model = lively_model("llama")
+    update = our_update(model, EPISODES, Objective("dapo", 4))
+    update.micro_losses(Budget(4096, 32))[0](model)
+    nudge(model, 0.05, seed=2)  # as 16 bits round another cut differently
+    whole_loss(update, model, 6)
+    assert update.figures()["clip_fraction"] == 0

@@ -60,6 +60,20 @@ def test_autocast_keeps_no_copy_of_a_checkpointed_block(tiny_llama, tmp_path):
     assert cached == {False}
 
 
+def test_sampling_starts_again_in_less_room_with_the_same_result(tiny_llama, tmp_path, monkeypatch):
+    ample, settle, failures = train_here("grpo", tiny_llama, tmp_path / "ample", 2), Draws.settle, [1, 2]
+
+    def fail_twice(draws):
+        settle(draws)
+        if type(draws) is Draws and failures and failures.pop():
+            raise torch.OutOfMemoryError("out of memory")
+
+    monkeypatch.setattr(Draws, "settle", fail_twice)
+    scarce = train_here("grpo", tiny_llama, tmp_path / "scarce", 2)
+    assert sum("Sampling ran out of memory" in warning for warning in scarce["warnings"]) == 2
+    assert largest_difference(scarce["checkpoint_path"], ample["checkpoint_path"]) == 0
+
+
 def test_sampling_has_advice_of_its_own(tiny_llama, tmp_path, monkeypatch):
     def draw(*_):
         raise torch.OutOfMemoryError("out of memory")

@@ -93,7 +93,11 @@ def _with_entropies(logits: Tensor, targets: Tensor) -> Tensor:
 
 def _chunked_with_entropies(hidden: Tensor, weight: Tensor, targets: Tensor, scale: float, _: bool) -> Tensor:
     def of_chunk(hidden: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
-        return _with_entropies((hidden * scale).to(weight.dtype) @ weight.T, targets)
+        hidden = hidden.to(weight.dtype)
+        logits = hidden @ weight.T
+        if logits.dtype != torch.float32:  # the gradient goes through the rounded product, since the other has none
+            logits = float32_product(hidden.detach(), weight.detach().T) + (logits - logits.detach())
+        return _with_entropies(logits * scale, targets)
 
     chunks = _chunks(len(hidden), len(weight))
     return torch.cat([checkpoint(of_chunk, hidden[at], weight, targets[at], use_reentrant=False) for at in chunks])

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from training_hub.rl.vllm import VllmPlan
 from training_hub.sampling.base import Completion, Decoding, Sampler
 from training_hub.sampling.builtin import BuiltinSampler
 from training_hub.sampling.products import PLAIN, choose_product
+from training_hub.sampling.vllm.sampler import VllmSampler
 from training_hub.settings.grpo import GrpoSettings
 from training_hub.supervisor.link import Link
 from training_hub.trainer.loop import Batch, Figures, Learner, train
@@ -118,6 +119,7 @@ class GrpoTask:
         self.seconds: dict[str, float] = defaultdict(float)
         self._player, self._pool, self._ranks = Player(plan, sampler, tools), pool, plan.run.ranks
         self._watch, self._toolbox = SignalWatch(plan), plan.run.spec.toolbox
+        self._awake = sampler.awake if isinstance(sampler, VllmSampler) else nullcontext
 
     def batch(self, step: int) -> Batch[Group]:
         plan, size = self.plan, self.settings.group_size
@@ -146,7 +148,8 @@ class GrpoTask:
         ]
         rollouts = [rollout for group in groups for rollout in group]
         try:
-            self._player.play(rollouts, decoding)
+            with self._awake():
+                self._player.play(rollouts, decoding)
         except FloatingPointError:
             if self.plan.model.precision == torch.float16:
                 raise overflowed(f"while sampling after step {run.step}") from None

@@ -153,15 +153,15 @@ class PolicyLoss:
         self._old: dict[int, Tensor] = {}
         self._reference: dict[int, Tensor] = {}
         self._sums: Counter[str] = Counter()
-        self._sums_before = self._sums.copy()
+        self._before_pass = self._sums.copy(), self._old
 
     def micro_losses(self, budget: Budget) -> list[MicroLoss]:
         """Another budget than the last means that the last pass was given up."""
         if budget == self._budget:
-            self._sums_before = self._sums.copy()
+            self._before_pass = self._sums.copy(), self._old
         else:
             self._budget, self._batches = budget, self._policy.scorer.plan(self._examples, budget)
-            self._sums = self._sums_before.copy()
+            self._sums, self._old = self._before_pass[0].copy(), self._before_pass[1]
         for batch in self._batches if self._objective.beta > 0 else ():
             if not self._reference.keys() >= set(batch.members):
                 self._reference |= self._by_member(batch, self._policy.reference_logprobs(self._examples, batch))

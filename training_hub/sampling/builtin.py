@@ -15,20 +15,23 @@ from transformers import GenerationConfig
 
 from training_hub.models import probe
 from training_hub.models.batching import Budget, plan_padded, plan_trees
-from training_hub.models.memory import kv_bytes_per_token
+from training_hub.models.memory import GIB, kv_bytes_per_token
 from training_hub.models.prefix_tree import build_tree
 from training_hub.models.windows import longest_plain_row
 from training_hub.sampling.base import Completion, Decoding, Draws, Request
 from training_hub.sampling.decode_weights import PLAIN, compute_dtype, decode_weights
 from training_hub.sampling.kv_cache import Attention, SharedPromptCache, Stem
 from training_hub.sampling.step import EVERY_TOKEN, SELDOM, DecodeStep, Recorder, cuda_graph
+from training_hub.supervisor.failures import is_out_of_memory
 
 Decode = Callable[[Sequence[Request], Decoding, Draws], None]
 
 # Beyond so many rows, a larger batch is no faster.
 AMPLE_ROWS = {"cpu": 256, "cuda": 2048}
-# Drawing a token holds the row's logits four times, and a filter sorts them.
-BYTES_PER_LOGIT = 32
+# Drawing a token holds the row's logits several times, and `top_p` sorts them.
+BYTES_PER_LOGIT, BYTES_PER_SORTED_LOGIT = 32, 64
+# Below this, it is not the cache that fills the device.
+LEAST_ROOM = 2**28
 # `generate` reads a wave's prompts in one pass. With no backward pass, it may have more tokens than a micro-batch.
 READ_PER_TRAINED_TOKEN = 16
 # After a prompt shorter than a convolution's kernel, some releases of transformers cache a wrong state.
@@ -106,6 +109,16 @@ class BuiltinSampler:
         way = self.way(requests, decoding)
         if way == "uncached":
             self._warn("This model's cache gives other logits than its plain form, so sampling uses none, and is slow.")
+        while True:
+            try:
+                return self._sample(requests, decoding, way)
+            except Exception as error:
+                if not is_out_of_memory(error) or self._room < 2 * LEAST_ROOM:
+                    raise
+            self._room //= 2
+            self._warn(f"Sampling ran out of memory, and starts again within {self._room / GIB:.2g} GiB.")
+
+    def _sample(self, requests: Sequence[Request], decoding: Decoding, way: str) -> list[list[Completion]]:
         weights = nullcontext(0) if way == "uncached" else decode_weights(self._model, self._room // 2, self._product)
         groups: list[list[Completion]] = [[] for _ in requests]
         with torch.no_grad(), self._autocast(), probe.evaluating(self._model), weights as copied:
@@ -115,7 +128,8 @@ class BuiltinSampler:
                 # Beside the cache are the pasts that go into it, and those that come out.
                 fits = sum(_kept_tokens(request, decoding) for request in requests) <= capacity // 3
                 capacity, decoding = capacity // 3, replace(decoding, keeps_past=fits)
-            logits = BYTES_PER_LOGIT * len(self._model.get_input_embeddings().weight) // token_bytes
+            logit_bytes = BYTES_PER_SORTED_LOGIT if decoding.top_p < 1 else BYTES_PER_LOGIT
+            logits = logit_bytes * len(self._model.get_input_embeddings().weight) // token_bytes
             for wave in self._waves(requests, decoding, way, capacity, logits):
                 draws = Draws([seed for _, part in wave for seed in part.seeds], decoding, self._model.device)
                 self._ways[way]([part for _, part in wave], decoding, draws)

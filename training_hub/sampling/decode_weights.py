@@ -87,6 +87,8 @@ def decode_weights(model: Any, room: int, product: str = PLAIN) -> Iterator[int]
             casts = layer.weight.dtype != dtype
             make = _logits_in_float32 if layer in head else PRODUCTS[product]
             size = layer.weight.numel() * dtype.itemsize if merges or casts or product == PACKED else 0
+            if layer in head and not layer.weight.is_cuda:
+                size = layer.weight.numel() * torch.float32.itemsize
             if (make is PRODUCTS[PLAIN] and not size) or taken + size > room:
                 continue
             weight = _merged(layer) if merges else layer.weight.detach()

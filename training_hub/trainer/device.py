@@ -16,8 +16,7 @@ from training_hub.supervisor.gpus import claim_gpu
 DRIVERS = {"/dev/nvidiactl": "CUDA", "/usr/lib/wsl/lib/libcuda.so.1": "CUDA", "/dev/kfd": "ROCm"}
 # Model types whose activations pass 65,504, the largest float16.
 OVERFLOWS_FLOAT16 = ("gemma2", "gemma3", "glm4", "plamo2")
-# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
-GLIBC_THRESHOLDS = {-1: 2**31 - 1, -3: 2**27}
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def _asks_for_cpu() -> bool:
@@ -40,8 +39,10 @@ def set_up_device(processes: int) -> torch.device:
 def _keep_freed_memory() -> None:
     """glibc hands large blocks back to the system, and each step would pay to touch their pages again."""
     if platform.libc_ver()[0] == "glibc":
-        for option, size in GLIBC_THRESHOLDS.items():
-            ctypes.CDLL(None).mallopt(option, size)
+        mallopt = ctypes.CDLL(None).mallopt
+        # Before 2.35, glibc refuses more than 32 MiB. The second setting alone would map every block over 128 KiB.
+        if mallopt(M_MMAP_THRESHOLD, 2**27) or mallopt(M_MMAP_THRESHOLD, 2**25):
+            mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def unused_gpu(device: torch.device) -> str | None:

@@ -35,11 +35,13 @@ def test_an_engine_that_shares_a_gpu_is_awake_only_to_sync_and_sample(tmp_path, 
     sampler = VllmSampler(engine, ON_GPU, None, tmp_path, lambda: 0)
 
     groups = sampler.sample([Request([1], [5, 6]), Request([1], [7])], DECODING)
-    sampler.sample([Request([1], [5])], DECODING)
+    with sampler.awake():
+        for _turn in range(2):
+            sampler.sample([Request([1], [5])], DECODING)
 
     assert [[completion.ids for completion in group] for group in groups] == [[[5], [6]], [[7]]]
     first = ["wake", "load_weights", "reset_prefix_cache", "generate", "sleep"]
-    assert engine.calls == ["sleep", *first, "wake", "generate", "sleep"]
+    assert engine.calls == ["sleep", *first, "wake", "generate", "generate", "sleep"]
 
 
 def test_a_completion_is_cut_off_unless_it_ends_in_a_stop_token():

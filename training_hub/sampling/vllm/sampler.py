@@ -2,7 +2,8 @@
 
 import math
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ class VllmSampler:
         self._synced: object = None
         if options.lora_rank:
             self._require_adapter_effect()
+        self._is_asleep = options.sleeps
         if options.sleeps:
             engine.sleep()
 
@@ -32,15 +34,24 @@ class VllmSampler:
         draws = [(request.prompt, seed) for request in requests for seed in request.seeds]
         if not draws:
             return []
-        if self._options.sleeps:
-            torch.cuda.empty_cache()
-            self._engine.wake()
-        if self._synced != self._version():
-            self._sync()
-        completions = (as_completion(tokens, decoding) for tokens in self._engine.generate(draws, decoding))
-        if self._options.sleeps:
-            self._engine.sleep()
+        with self.awake():
+            if self._synced != self._version():
+                self._sync()
+            completions = (as_completion(tokens, decoding) for tokens in self._engine.generate(draws, decoding))
         return [list(islice(completions, len(request.seeds))) for request in requests]
+
+    @contextmanager
+    def awake(self) -> Iterator[None]:
+        """Sleep empties the prefix cache, so all the turns of an episode belong in one such block."""
+        if not self._is_asleep:
+            yield
+            return
+        torch.cuda.empty_cache()
+        self._engine.wake()
+        self._is_asleep = False
+        yield
+        self._engine.sleep()
+        self._is_asleep = True
 
     def _sync(self) -> None:
         self._save()
