@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 # The named environments compile their libraries on first import. Without the cache, they would on every import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs site incidents integration art examples wheel installed
+.PHONY: demo test lint docs site incidents integration art examples guides wheel installed
 .PHONY: models replies prove oldest old-scripts engines serving test-gpu bench quality faults
 
 demo: $(INSTALLED)
@@ -45,6 +45,9 @@ art: $(INSTALLED)
 
 examples: $(INSTALLED)
 	$(BIN)/pytest -m slow tests/test_examples.py tests/test_peer_calls.py
+
+guides: $(INSTALLED)
+	$(BIN)/pytest -m slow tests/test_guides.py
 
 wheel: $(INSTALLED)
 	$(BIN)/pytest -m slow tests/test_installed.py::test_wheel

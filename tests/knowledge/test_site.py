@@ -69,7 +69,7 @@ def test_indexes_compatibility_and_llms_txt(toy_site):
     assert f"Incident default oldest About {SLUG} proven proven" in article(site, "knowledge/compatibility")
     assert "A page added later" in (site / "index.html").read_text()
     links = re.findall(r"(?<!\\)\]\((.*)\)$", (site / "llms.txt").read_text(), re.MULTILINE)
-    assert {"later.md", "arguments.md", f"incidents/{SLUG}.md"} <= set(links)
+    assert {"later.md", "arguments.md", "commands.md", f"incidents/{SLUG}.md"} <= set(links)
     assert all((site / link).read_text().startswith("# ") for link in links)
 
 

@@ -193,9 +193,9 @@ def first_result(page, query):
 def test_searches_find_their_pages(page):
     page.goto("knowledge/")
     wanted = {
-        "install": "",
+        "install": "install/",
         "quickstart": "first-model/",
-        "add an incident": "records/",
+        "add an incident": "first-incident/",
         "--max-tokens-per-gpu": "arguments/#max_tokens_per_gpu",
         "learning rate": "arguments/#learning_rate",
         "out of memory": "incidents/cuda-out-of-memory/",

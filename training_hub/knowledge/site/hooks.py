@@ -83,12 +83,14 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
     _titles.clear()
     _titles.update({f"incidents/{slug}.md": record.title for slug, record in repository.records.items()})
 
-    manual = _manual(files)
+    texts = {file.src_uri: file.content_string for file in files.documentation_pages()}
+    tabs = _tabs(texts)
+    manual = {path: _title(texts[path]) or path for paths in tabs.values() for path in paths}
     for path, markdown in generated_pages(repository).items():
         files.append(File.generated(config, path, content=markdown))
     files.append(File.generated(config, PASTE_PAGE, abs_src_path=str(HERE / "paste.md")))
     overview, *lists = ({name: path} for path, name in INDEXES.items())
-    config.nav = [{"Manual": list(manual)}] if manual else []
+    config.nav = [{name: paths} for name, paths in tabs.items()]
     config.nav.append({"Incidents": [overview, {"Paste a log": PASTE_PAGE}, *lists]})
     if not files.get_file_from_path("index.html") and "index.md" not in manual:
         files.append(File.generated(config, "index.html", content=_TO_OVERVIEW))
@@ -115,12 +117,21 @@ def _add_scripts(files: Files, config: MkDocsConfig, repository: Repository) -> 
         files.append(File.generated(config, f"theme/{name}", content=content))
 
 
-def _manual(files: Files) -> dict[str, str]:
-    """Titles by path: the front page, then the pages in the order that it links to them, then the rest."""
-    texts = {file.src_uri: file.content_string for file in files.documentation_pages()}
-    linked = re.findall(r"\]\(([\w./-]+\.md)", texts.get("index.md", ""))
-    order = [path for path in dict.fromkeys(["index.md", *linked, *sorted(texts)]) if path in texts]
-    return {path: next(iter(re.findall(r"^# (.+)", texts[path], re.MULTILINE)), path) for path in order}
+def _tabs(texts: dict[str, str]) -> dict[str, list[str]]:
+    """A tab for each section of the front page, with the pages that it links to. The last also gets all the others."""
+    tabs: dict[str, list[str]] = {}
+    left = dict.fromkeys(sorted(texts))
+    sections = re.findall(r"^## (.+)\n((?s:.*?))(?=^## |\Z)", texts.get("index.md", ""), re.MULTILINE)
+    for name, text in sections or [("Manual", texts.get("index.md", ""))]:
+        linked = dict.fromkeys(["index.md", *re.findall(r"\]\(([\w./-]+\.md)", text)])
+        tabs[name] = [path for path in linked if path in left]
+        left = {path: None for path in left if path not in linked}
+    tabs[name] += left
+    return {name: paths for name, paths in tabs.items() if paths}
+
+
+def _title(markdown: str) -> str | None:
+    return next(iter(re.findall(r"^# (.+)", markdown, re.MULTILINE)), None)
 
 
 def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Files) -> None:
