@@ -22,14 +22,17 @@ Sides = dict[str, Measured]
 DENSE = "our dense step"
 
 
-def matmul_rate(on_gpu: bool) -> float:
+def matmul_rate(on_gpu: bool, bf16: bool) -> float:
     import torch
 
-    size, options = (8192, {"device": "cuda", "dtype": torch.bfloat16}) if on_gpu else (2048, {})
-    matrix, best = torch.randn(size, size, **options), float("inf")
+    from training_hub.models.matmul import quick_linear
+
+    size, device = (8192, "cuda") if on_gpu else (2048, "cpu")
+    matrix, best = torch.randn(size, size, device=device, dtype=torch.bfloat16 if bf16 else None), float("inf")
     for _ in range(5):
         began = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
+        with torch.no_grad():
+            quick_linear(matrix, matrix)[0, 0].item()
         best = min(best, time.perf_counter() - began)
     return 2 * size**3 / best
 
@@ -144,7 +147,7 @@ def has_bfloat16() -> bool:
 def compare(args: argparse.Namespace, bf16: bool) -> None:
     os.environ[BF16] = "1" if bf16 else ""
     chosen = args.work or [*(ON_REQUEST if args.gpu else ()), *WORK, "scaling"]
-    rate, results = matmul_rate(args.gpu), {}
+    rate, results = matmul_rate(args.gpu, bf16), {}
     print(f"\nIn {'bfloat16' if bf16 else 'float32'}. Matrix rate: {rate / 1e9:.0f} GFLOP/s\n")
     print("| Work | training-hub | TRL, tuned | TRL, defaults | Times as fast | Ours in detail |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:

@@ -5,6 +5,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from tests.support.oracles import assert_close, gradient, lively_model
+from training_hub.models import matmul
 from training_hub.models.lora import _FusedLora, fuse_lora
 
 IDS = torch.arange(3, 27).view(2, 12)
@@ -40,6 +41,15 @@ def test_the_loss_and_gradient_are_pefts(model_type, options, fuses):
     assert any("forward" in vars(module) for module in model.modules()) == fuses
     for expected, actual in zip(*results, strict=True):
         assert_close(actual, expected)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
+def test_onednns_products_give_the_same_gradient(monkeypatch):
+    monkeypatch.setattr(matmul, "ONEDNN_IS_QUICKER", True)
+    monkeypatch.setattr(matmul, "LARGE", 1)
+    with torch.profiler.profile() as profile:
+        test_the_loss_and_gradient_are_pefts("qwen2", {}, True)
+    assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}
 
 
 def test_the_adapter_can_still_be_switched_off():

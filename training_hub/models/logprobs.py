@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from training_hub.models.architectures import head_of
 from training_hub.models.batching import Budget, plan_padded, plan_trees
 from training_hub.models.gates import recomputing_gates
+from training_hub.models.matmul import quick_linear
 from training_hub.models.prefix_tree import build_tree, tree_inputs
 from training_hub.models.probe import probing, sharing_limit
 
@@ -28,13 +29,13 @@ def _chunks(tokens: int, vocabulary: int) -> Iterator[slice]:
 
 def float32_product(left: Tensor, right: Tensor) -> Tensor:
     """Of matrices or batches of them, not rounded back to 16 bits: in bfloat16, a logit of 20 has steps of 0.125."""
-    multiply: Any = torch.bmm if left.ndim == 3 else torch.mm
     if left.dtype == torch.float32 and not torch.is_autocast_enabled(left.device.type):
-        return multiply(left, right)
+        return torch.bmm(left, right) if left.ndim == 3 else quick_linear(left, right.T)
     with torch.autocast(left.device.type, enabled=False):
         if left.is_cuda:
+            multiply: Any = torch.bmm if left.ndim == 3 else torch.mm
             return multiply(left, right, out_dtype=torch.float32)
-        return multiply(left.float(), right.float())
+        return float32_product(left.float(), right.float())
 
 
 def _logprobs_and_slope(hidden: Tensor, weight: Tensor, targets: Tensor, scale: float) -> tuple[Tensor, Tensor]:
@@ -60,7 +61,7 @@ class _ChunkedLogprobs(torch.autograd.Function):
             values, slope = _logprobs_and_slope(hidden[chunk], weight, targets[chunk], scale)
             logprobs.append(values)
             if keep_derivative:
-                derivatives.append(slope @ weight)
+                derivatives.append(quick_linear(slope, weight.T))
         ctx.scale, ctx.frozen = scale, keep_derivative
         if keep_derivative:
             ctx.save_for_backward(torch.cat(derivatives).to(hidden.dtype))
@@ -79,7 +80,7 @@ class _ChunkedLogprobs(torch.autograd.Function):
         for done, chunk in enumerate(reversed(list(_chunks(len(hidden), len(weight))))):
             if done:  # the last chunk's slope was kept
                 _, slope = _logprobs_and_slope(hidden[chunk], weight, targets[chunk], ctx.scale)
-            by_hidden[chunk] = factor[chunk] * (slope @ weight)
+            by_hidden[chunk] = factor[chunk] * quick_linear(slope, weight.T)
             by_weight.addmm_(slope.T, (factor[chunk] * hidden[chunk]).to(weight.dtype))
         return by_hidden, by_weight, None, None, None
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from training_hub.errors import ArgumentError
 from training_hub.models.architectures import MAMBA, fused_experts, head_of, text_modules
+from training_hub.models.matmul import quick_linear
 from training_hub.models.osft import find_targets
 
 
@@ -176,14 +177,14 @@ class _FusedLora(torch.autograd.Function):
         narrow = (flat @ down.T).mul_(scale)
         ctx.save_for_backward(inputs, weight, down, up, narrow)
         ctx.scale = scale
-        return nn.functional.linear(flat, weight, bias).addmm_(narrow, up.T)
+        return quick_linear(flat, weight, bias).addmm_(narrow, up.T)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, None, None, Tensor, Tensor, None]:
         inputs, weight, down, up, narrow = ctx.saved_tensors
         by_narrow, by_inputs = (upstream @ up).mul_(ctx.scale), None
         if ctx.needs_input_grad[0]:
-            by_inputs = (upstream @ weight).addmm_(by_narrow, down).view(inputs.shape)
+            by_inputs = quick_linear(upstream, weight.T).addmm_(by_narrow, down).view(inputs.shape)
         flat = inputs.reshape(-1, inputs.shape[-1]).to(weight.dtype)
         return by_inputs, None, None, by_narrow.T @ flat, upstream.T @ narrow, None
 
