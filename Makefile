@@ -35,8 +35,9 @@ incidents: $(INSTALLED)
 	$(BIN)/training-hub incidents test default
 
 integration: $(INSTALLED)
-	$(BIN)/pytest -m slow tests/supervisor
-	$(BIN)/pytest -m slow tests/evaluation tests/test_export.py tests/runs/test_best.py tests/trainer/test_from_an_adapter.py
+	$(BIN)/pytest -m slow tests/supervisor tests/learn/test_gate.py
+	$(BIN)/pytest -m slow tests/evaluation tests/test_export.py tests/runs/test_best.py tests/runs/test_damage.py tests/trainer \
+		tests/compat/test_old_scripts.py::test_old_scripts_pass_with_the_defaults_of_their_day
 	$(BIN)/python -m benchmarks.kills --kills 6
 
 art: $(INSTALLED)

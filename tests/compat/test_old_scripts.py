@@ -38,6 +38,7 @@ def failures(results, out):
     return {name: (out / f"{name}.log").read_text()[-1500:] for name, result in results.items() if result is None}
 
 
+@pytest.mark.slow
 def test_old_scripts_pass_with_the_defaults_of_their_day(model, tmp_path):
     scripts = [script for script in SCRIPTS if script.stem.startswith(QUICK)]
     assert not failures(run([sys.executable], model, tmp_path, scripts, "--shims", "then"), tmp_path)

@@ -112,6 +112,7 @@ ASSERTION = f"{MUTATION}fails_with: assert\n"
         *("constant-after-a-call", "planted-bug", "library-not-run", "called-simulated"),
     ],
 )
+@pytest.mark.slow
 def test_a_test_that_proves_nothing_is_refused(project, tasks, learn, fields, body, said):
     write(tasks / SLUG, record=record(fields=fields), test=f"import os, stats\n\ndef test_it():\n    {body}\n")
     assert said in learn("--submit", tasks, status=1).out
@@ -167,6 +168,7 @@ def test_it(shows):
         ("safe_load", "<7", "must include pyyaml 8.0"),
     ],
 )
+@pytest.mark.slow
 def test_a_librarys_fault_is_shown_in_the_code_that_was_repaired(project, learn, tmp_path, function, versions, said):
     project.commit("Load the plugin", {"conftest.py": "pytest_plugins = ['training_hub.knowledge.pytest_plugin']\n"})
     source = f"def {function}(text):\n    return text\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.runs import CHATS, After, largest_difference, train_here
+from tests.support.runs import CHATS, After, largest_difference, slow, train_here
 from tests.support.tiny import read_jsonl
 from training_hub import TrainingHubError
 from training_hub.runs.report import write_report
@@ -41,7 +41,7 @@ def kinds(root):
     return {re.sub(r"[0-9a-f]{16,}|\d+", "N", path.as_posix()): path for path in paths}
 
 
-@pytest.mark.parametrize(("call", "stops_at"), [("lora_sft", 2), ("lora_sft", STEPS), ("grpo", 2)])
+@pytest.mark.parametrize(("call", "stops_at"), [("lora_sft", STEPS), *slow(("lora_sft", 2), ("grpo", 2))])
 def test_damage_ends_in_the_right_weights_or_a_clear_error(tiny_llama, tmp_path, monkeypatch, call, stops_at):
     def train(root, **changes):
         monkeypatch.setenv("TRAINING_HUB_CACHE", str(root / "cache"))

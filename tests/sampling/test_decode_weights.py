@@ -67,8 +67,8 @@ def test_in_bfloat16_an_adapter_is_merged_as_far_as_there_is_room():
         with decode_weights(model, 2**30) as whole:
             assert not adapters()
             assert_close(model(IDS).logits, expected, 0.05)
-        with decode_weights(model, whole // 2) as taken:
-            assert 0 < adapters() < 14 and taken <= whole // 2
+        with decode_weights(model, whole // 8) as taken:
+            assert 0 < adapters() < 14 and taken <= whole // 8
             assert_close(model(IDS).logits, expected, 0.05)
     assert list(model.modules()) == layers
 

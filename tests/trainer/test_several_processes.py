@@ -11,6 +11,8 @@ from tests.support.tiny import read_jsonl, save_tiny
 from training_hub.supervisor.job import Job, supervise
 from training_hub.supervisor.launch import Launch
 
+pytestmark = pytest.mark.slow
+
 # Adam turns the rounding noise of a gradient near 0 into a whole step, unless its epsilon is larger than that noise.
 STEADY = {"eps": 1e-4}
 SUPERVISED = {**STEADY, "effective_batch_size": 3, "max_tokens_per_gpu": 40, "weight_decay": 0.1}

@@ -52,13 +52,23 @@ class Footprint:
         return max(0, int(share * (memory - PROCESS_BYTES - self.between_steps)))
 
 
+def _layer_configs(text_config: Any) -> list[Any]:
+    """A config whose layers differ refuses to give one value for them all."""
+    if getattr(text_config, "is_heterogeneous", False):
+        return list(text_config.per_layer_config)
+    return [text_config] * getattr(text_config, "num_hidden_layers", 32)
+
+
 def kv_bytes_per_token(text_config: Any, itemsize: int) -> int:
     """Keys and values in all layers. A layer with a window, a recurrent state or a shared cache takes less."""
-    heads = int(np.max(getattr(text_config, "num_attention_heads", None) or 1))  # some list them by layer
-    kept = int(np.max(getattr(text_config, "num_key_value_heads", None) or heads))
-    size = int(np.max(getattr(text_config, "head_dim", None) or getattr(text_config, "hidden_size", 4096) // heads))
-    key, value = (getattr(text_config, name, None) or size for name in ("qk_head_dim", "v_head_dim"))
-    return int(getattr(text_config, "num_hidden_layers", 32) * kept * (key + value) * itemsize)
+    return itemsize * sum(map(_cached_per_layer, _layer_configs(text_config)))
+
+
+def _cached_per_layer(config: Any) -> int:
+    heads = int(np.max(getattr(config, "num_attention_heads", None) or 1))  # some list them by layer
+    kept = int(np.max(getattr(config, "num_key_value_heads", None) or heads))
+    size = int(np.max(getattr(config, "head_dim", None) or getattr(config, "hidden_size", 4096) // heads))
+    return kept * sum(getattr(config, name, None) or size for name in ("qk_head_dim", "v_head_dim"))
 
 
 def footprint(
@@ -84,9 +94,8 @@ def footprint(
     )
     trained = sum(p.nbytes for p in outline.parameters() if p.requires_grad)
     vocabulary, width = outline.get_input_embeddings().weight.shape
-    config = outline.config.get_text_config()
-    depth = getattr(config, "num_hidden_layers", 32)
-    block = _kept_per_block(config, width) * (3 if half else 4)
+    blocks = [_kept_per_block(config, width) for config in _layer_configs(outline.config.get_text_config())]
+    depth, block = len(blocks), max(blocks) * (3 if half else 4)
     embeddings = outline.get_input_embeddings().weight
     between_blocks = width * (2 if half and sharded else embeddings.element_size())
     holes = HOLES * block if on_cpu else 0

@@ -11,6 +11,7 @@ import psutil
 import torch
 
 from training_hub.errors import ArgumentError
+from training_hub.models.memory import kv_bytes_per_token
 from training_hub.rl.plan import GrpoPlan
 from training_hub.sampling.vllm.engine import CPU_BLOCK_TOKENS, Engine, EngineOptions
 from training_hub.sampling.vllm.in_process import InProcess
@@ -51,10 +52,7 @@ def longest_sequence(plan: GrpoPlan) -> int:
 
 def cpu_cache_bytes(plan: GrpoPlan, length: int) -> int:
     """On a CPU, vLLM would fill its whole share of the machine's memory, however small the model."""
-    config = plan.model.source.config.get_text_config()
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    per_token = 2 * config.num_hidden_layers * heads * head_size * torch.float32.itemsize
+    per_token = kv_bytes_per_token(plan.model.source.config.get_text_config(), torch.float32.itemsize)
     share = plan.settings.gpu_memory_utilization * psutil.virtual_memory().total / plan.run.ranks.size
     return int(min(per_token * (length + CPU_BLOCK_TOKENS) * CPU_CACHE_SEQUENCES, share))
 
