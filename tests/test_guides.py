@@ -18,7 +18,7 @@ PRINTS = {
     "diagnose": "sft-trainer-tokenizer-argument-removed",
     "old-scripts": "512",
     "out-of-memory": "GiB per GPU",
-    "first-incident": "YAML reads NO as False",
+    "first-incident": "Load with BaseLoader",
 }
 
 

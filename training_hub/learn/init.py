@@ -67,7 +67,8 @@ def init_repository(root: Path) -> list[Path]:
     missing = {path: text for path, text in wanted.items() if not (root / path).exists()}
     write_files(root, missing)
     if not source and any(path.endswith(WORKFLOWS) for path in missing):
-        print("set the repository variable TRAINING_HUB_SOURCE to git+URL of training-hub", file=sys.stderr)
+        advice = "before the workflows can run on GitHub, set the repository variable TRAINING_HUB_SOURCE"
+        print(f"{advice} to git+URL of training-hub", file=sys.stderr)
     return [root / path for path in missing] + _add_pointer(root)
 
 

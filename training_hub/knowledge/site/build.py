@@ -32,3 +32,4 @@ def build_site(repository: Repository, output: Path) -> None:
             extra={"repository": str(repository.root)},
         )
         build(config)
+    (output / ".gitignore").write_text("*\n")
