@@ -68,7 +68,7 @@ prove: $(INSTALLED)
 	$(BIN)/training-hub incidents prove
 
 oldest: $(INSTALLED)
-	$(BIN)/nox -s oldest -- tests --ignore tests/incidents
+	$(BIN)/nox -s oldest -- -n 2 --dist loadgroup tests --ignore tests/incidents
 
 old-scripts: $(INSTALLED)
 	$(BIN)/pytest -m slow tests/compat tests/drift

@@ -77,7 +77,9 @@ def test_a_pair_that_cannot_import_each_other_gets_one_install_that_repairs_it()
 
 
 def test_the_stack_that_runs_these_tests_has_no_broken_pair():
-    assert broken_imports({name: version(name) for name in LIBRARIES if name != "vllm"}) == []
+    broken = broken_imports({name: version(name) for name in LIBRARIES if name != "vllm"})
+    # The oldest stack needs the shim of old-trl-breaks-on-transformers-5.
+    assert [each.name for each in broken] == (["trl.DPOTrainer"] if version("trl") == "0.20.0" else [])
 
 
 @pytest.mark.parametrize("library", ["trl", "peft", "accelerate"])

@@ -13,7 +13,6 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from markdown import markdown
 
 from tests.knowledge.toy import SLUG, SOURCE, Toy
 from training_hub.errors import TrainingHubError
@@ -24,6 +23,8 @@ from training_hub.knowledge.site import box
 from training_hub.knowledge.text import code, escape
 from training_hub.settings.calls import CALLS
 
+pytest.importorskip("material", reason="only the default environment has the docs tools")
+markdown = pytest.importorskip("markdown").markdown
 ROOT = Path(__file__).parents[2]
 
 

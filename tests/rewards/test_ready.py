@@ -81,6 +81,7 @@ def test_long_repetitive_text_is_scored(unit):
 
 
 def test_math_equivalence_from_threads():
+    pytest.importorskip("math_verify")
     cases = [
         (r"So \boxed{0.5}", r"\frac{1}{2}", 1),
         (r"\boxed{1}, no, \boxed{2}", 2, 1),

@@ -47,6 +47,8 @@ def test_warmup_ratio_rounds_up_as_in_transformers(tiny_llama, tmp_path):
 
 @pytest.mark.parametrize("optim", ["adamw_8bit", "sgd"])
 def test_other_optimisers_resume_to_the_same_weights(tiny_llama, tmp_path, optim):
+    if optim == "adamw_8bit":
+        pytest.importorskip("bitsandbytes")
     whole = train_here("grpo", tiny_llama, tmp_path / "whole", optim=optim)["checkpoint_path"]
     train_here("grpo", tiny_llama, tmp_path / "parts", steps=1, optim=optim)
     resumed = train_here("grpo", tiny_llama, tmp_path / "parts", optim=optim)["checkpoint_path"]

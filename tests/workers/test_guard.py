@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 
 import pytest
 
@@ -115,6 +116,7 @@ def test_bad_options_are_refused(options):
         guard(len, **options)
 
 
+@pytest.mark.skipif(version("trl") == "0.20.0", reason="it has neither async rewards nor log_metric")
 def test_inside_trl(tiny_llama, tmp_path):
     def length(completions, ground_truth, trainer_state, log_metric, log_extra, **kwargs):
         if "crash" in completions:

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the fil
 
 
 def test_stored_failures_replay(capsys):
+    pytest.importorskip("math_verify")
     assert main(["replay", str(RELEASED / "reward_failures.jsonl"), "--json"]) == 1
     rows = sorted(map(json.loads, capsys.readouterr().out.splitlines()), key=lambda row: row["line"])
     assert [(row["reward"], row["error"].splitlines()[-1].partition(":")[0]) for row in rows] == [
