@@ -7,7 +7,8 @@ from torch import Tensor, nn
 LARGE = 2**24
 # torch multiplies float32 with MKL, which on AMD's processors with AVX-512 reaches half of oneDNN's rate.
 ONEDNN_IS_QUICKER = (
-    "AMD" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    hasattr(torch.cpu, "get_capabilities")
+    and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
 
