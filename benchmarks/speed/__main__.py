@@ -55,8 +55,8 @@ def fastest_engine(cells: Cells, name: str) -> str:
     for engine in ("generate", "continuous", *(["vllm"] if vllm_python() else [])):
         with suppress(subprocess.CalledProcessError):
             raced = cells.measure("peer", name, f"{engine}-race", 1)
-            if raced.median("response_length_mean") == statistics.fmean(work.lengths()):
-                seconds[engine] = raced.median()
+            assert raced.median("response_length_mean") == statistics.fmean(work.lengths()), f"{engine} stopped early"
+            seconds[engine] = raced.median()
         outcome = f"{seconds[engine]:.1f} s" if engine in seconds else "failed"
         print(f"{work.title}, sampling with TRL's {engine}: {outcome}", file=sys.stderr)
     return min(seconds, key=seconds.__getitem__, default="generate")

@@ -75,7 +75,7 @@ def _set_lengths(trainer: Any, work: Work, engine: str) -> None:
         def each_to_length(prompts: Any, sampling_params: Any, **options: Any) -> Any:
             parameters = [sampling_params.clone() for _ in lengths]
             for each, length in zip(parameters, lengths, strict=True):
-                each.max_tokens, each.ignore_eos = length, True
+                each.max_tokens, each.ignore_eos, each.stop_token_ids = length, True, []
             return usual(prompts, parameters, **options)
 
         llm.generate = each_to_length

@@ -198,7 +198,7 @@ def test_searches_find_their_pages(page):
         "add an incident": "first-incident/",
         "--max-tokens-per-gpu": "arguments/#max_tokens_per_gpu",
         "learning rate": "arguments/#learning_rate",
-        "out of memory": "incidents/cuda-out-of-memory/",
+        "out of memory": "out-of-memory/#when-a-run-is-out-of-memory",
         "lora_r": "arguments/#lora_r",
         "aimv2": "incidents/vllm-registers-aimv2-twice/",
         "my GRPO run hangs": "incidents/run-hangs-without-an-error/",
