@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.data.templates import tokenizer_for
-from tests.support.tiny import read_jsonl, save_tiny
+from tests.data.templates import save_tiny_for
+from tests.support.tiny import read_jsonl
 
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -32,10 +32,7 @@ def test_script(name, model, tmp_path):
 def test_a_step_of_a_longer_example(name, tmp_path):
     if name == "reasoning_tasks":
         pytest.importorskip("reasoning_gym")
-    tokenizer = tokenizer_for("qwen3")
-    tokenizer.save_pretrained(
-        tiny := save_tiny(tmp_path / "model", vocab_size=len(tokenizer), max_position_embeddings=2048)
-    )
+    tiny = save_tiny_for("qwen3", tmp_path / "model")
     command = [sys.executable, EXAMPLES / f"{name}.py", os.environ.get("MODEL", tiny), "run", "1"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.data.templates import tokenizer_for
-from tests.support.tiny import save_tiny, write_jsonl
+from tests.data.templates import save_tiny_for
+from tests.support.tiny import write_jsonl
 
 pytestmark = pytest.mark.slow
 DOCS = Path(__file__).parents[1] / "docs"
@@ -24,10 +24,7 @@ PRINTS = {
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    tokenizer = tokenizer_for("qwen3")
-    folder = save_tiny(tmp_path_factory.mktemp("model"), vocab_size=len(tokenizer), max_position_embeddings=2048)
-    tokenizer.save_pretrained(folder)
-    return folder
+    return save_tiny_for("qwen3", tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from tests.support.tiny import CHATML, tiny_tokenizer
+from tests.support.tiny import CHATML, save_tiny, tiny_tokenizer
 
 LLAMA3 = """{{ bos_token }}
 {%- if tools %}{{ '<|start_header_id|>system<|end_header_id|>\n\n' + tools | tojson + '<|eot_id|>' }}{% endif %}
@@ -173,3 +173,10 @@ def make_tokenizer(template, special=IM, eos="<|im_end|>", adds_bos=False):
 def tokenizer_for(name):
     shape = SHAPES[name]
     return make_tokenizer(shape.template, shape.special, shape.eos, adds_bos="bos_token" in shape.template)
+
+
+def save_tiny_for(family, folder):
+    """A tiny Llama with that family's template, and room for a long prompt."""
+    tokenizer = tokenizer_for(family)
+    tokenizer.save_pretrained(save_tiny(folder, vocab_size=len(tokenizer), max_position_embeddings=2048))
+    return folder

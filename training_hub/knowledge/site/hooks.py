@@ -120,12 +120,12 @@ def _add_scripts(files: Files, config: MkDocsConfig, repository: Repository) -> 
 def _tabs(texts: dict[str, str]) -> dict[str, list[str]]:
     """A tab for each section of the front page, with the pages that it links to. The last also gets all the others."""
     tabs: dict[str, list[str]] = {}
-    left = dict.fromkeys(sorted(texts))
+    left = sorted(texts)
     sections = re.findall(r"^## (.+)\n((?s:.*?))(?=^## |\Z)", texts.get("index.md", ""), re.MULTILINE)
     for name, text in sections or [("Manual", texts.get("index.md", ""))]:
         linked = dict.fromkeys(["index.md", *re.findall(r"\]\(([\w./-]+\.md)", text)])
         tabs[name] = [path for path in linked if path in left]
-        left = {path: None for path in left if path not in linked}
+        left = [path for path in left if path not in linked]
     tabs[name] += left
     return {name: paths for name, paths in tabs.items() if paths}
 
